@@ -12,12 +12,12 @@ import (
 // layers lists the packages from the top down. A package takes in those beneath its folder.
 var layers = [][]string{
 	{"cmd", "examples"},
-	{"internal/launch", "internal/bench"},
+	{"internal/launch", "internal/bench", "internal/dist", "internal/capi", "internal/nccl"},
 	{"sim"},
 	{"."},
 	{"internal/core"},
 	{"internal/host", "internal/gpu"},
-	{"internal/transport", "internal/bootstrap", "internal/regcache", "internal/recorder", "internal/roster"},
+	{"internal/transport", "internal/bootstrap", "internal/regcache", "internal/recorder", "internal/roster", "internal/hotline"},
 	{"mesh", "internal/plan", "internal/call", "internal/dtype", "internal/simd", "internal/cuda", "internal/fault", "internal/settings",
 		"internal/transcript"},
 }
@@ -40,13 +40,13 @@ func TestImportsPointDown(t *testing.T) {
 		if err != nil || !entry.IsDir() {
 			return err
 		}
-		if dir == "build" || entry.Name() == "testdata" || (dir != "." && strings.HasPrefix(dir, ".")) {
+		if dir == "build" || dir == "dist" || entry.Name() == "testdata" || (dir != "." && strings.HasPrefix(dir, ".")) {
 			return filepath.SkipDir
 		}
 		pkg, _ := build.ImportDir(dir, 0) // a folder without Go files has no imports
 		for _, path := range pkg.Imports {
-			if path == "C" {
-				t.Errorf("%s needs cgo", dir)
+			if path == "C" && dir != "cmd/libtutti" {
+				t.Errorf("%s needs cgo, which only cmd/libtutti may", dir)
 			}
 			if rest, ok := strings.CutPrefix(path, module); ok {
 				if edges++; layerOf(t, filepath.Clean("."+rest)) < layerOf(t, dir) {

@@ -1,0 +1,70 @@
+package hotline
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"net"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/tutti/tutti/internal/fault"
+)
+
+// A Fault is what a rank reported.
+type Fault struct {
+	Rank int // the reporter, which is seldom the culprit
+	Err  error
+}
+
+// A Listener is the launcher's end of a job's hotline.
+type Listener struct {
+	conn *net.UnixConn
+	user int // the only one whose reports count
+}
+
+// Listen opens a job's hotline.
+func Listen(job, secret string) (*Listener, error) {
+	config := net.ListenConfig{Control: func(_, _ string, socket syscall.RawConn) error {
+		var optionErr error
+		err := socket.Control(func(fd uintptr) {
+			optionErr = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_PASSCRED, 1)
+		})
+		return errors.Join(err, optionErr)
+	}}
+	conn, err := config.ListenPacket(context.Background(), "unixgram", address(job, secret).Name)
+	if err != nil {
+		return nil, err
+	}
+	return &Listener{conn: conn.(*net.UnixConn), user: os.Getuid()}, nil
+}
+
+// Next waits for a report from a process of this user. It fails once the listener is closed.
+func (l *Listener) Next() (Fault, error) {
+	datagram := make([]byte, rankBytes+fault.MaxEncoded)
+	// The credentials come first and fill this, so the kernel discards any descriptors sent along.
+	control := make([]byte, unix.CmsgSpace(unix.SizeofUcred))
+	for {
+		n, controlBytes, _, _, err := l.conn.ReadMsgUnix(datagram, control)
+		if err != nil {
+			return Fault{}, err
+		}
+		if n > rankBytes && sentBy(control[:controlBytes], l.user) {
+			return Fault{int(int32(binary.LittleEndian.Uint32(datagram))), fault.Decode(datagram[rankBytes:n])}, nil
+		}
+	}
+}
+
+// Close ends a waiting Next, and frees the socket's name.
+func (l *Listener) Close() error { return l.conn.Close() }
+
+func sentBy(control []byte, user int) bool {
+	messages, err := unix.ParseSocketControlMessage(control)
+	if err != nil || len(messages) == 0 {
+		return false
+	}
+	sender, err := unix.ParseUnixCredentials(&messages[0])
+	return err == nil && int(sender.Uid) == user
+}
