@@ -13,6 +13,7 @@ import (
 
 	"github.com/tutti/tutti/internal/bench"
 	"github.com/tutti/tutti/internal/cuda"
+	"github.com/tutti/tutti/internal/dist"
 	"github.com/tutti/tutti/internal/launch"
 	"github.com/tutti/tutti/internal/settings"
 	"github.com/tutti/tutti/internal/simd"
@@ -78,7 +79,7 @@ type setting struct {
 
 func describeMachine(parsed settings.Settings) *machine {
 	m := &machine{
-		Version:     version(),
+		Version:     dist.Version(),
 		Go:          runtime.Version(),
 		Platform:    runtime.GOOS + "/" + runtime.GOARCH,
 		CPUs:        runtime.NumCPU(),

@@ -1,15 +1,16 @@
-// Command tutti starts jobs, benchmarks collectives, simulates clusters and describes the machine.
+// Command tutti starts jobs, benchmarks collectives, simulates clusters, describes the machine and
+// builds the libraries.
 package main
 
 import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/tutti/tutti/internal/dist"
 	"github.com/tutti/tutti/internal/launch"
 )
 
@@ -47,12 +48,12 @@ Results go to stdout and errors to stderr. The exit status is 0 if all is well,
   tutti bench all_reduce           # time and validate a collective
   tutti sim train workload.txt     # predict a training iteration's time
   tutti info                       # show what this machine offers`,
-		Version:       version(),
+		Version:       dist.Version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	root.SetVersionTemplate("tutti {{.Version}}\n")
-	root.AddCommand(runCommand(), benchCommand(), infoCommand(), meshCommand(), simCommand())
+	root.AddCommand(runCommand(), benchCommand(), infoCommand(), meshCommand(), simCommand(), buildCommand())
 
 	command, err := root.ExecuteC()
 	if err == nil {
@@ -66,12 +67,4 @@ Results go to stdout and errors to stderr. The exit status is 0 if all is well,
 		fmt.Fprintln(os.Stderr, "tutti:", strings.TrimPrefix(end.err.Error(), "tutti: "))
 	}
 	return end.status
-}
-
-// version returns the module's version, which names the commit for a build from a checkout.
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "(devel)"
 }
