@@ -1,0 +1,51 @@
+"""What the programs in this folder share. None of them imports tutti."""
+
+import contextlib
+import os
+import re
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+
+class World:
+    def __init__(self, backend, device_type):
+        self.backend = backend
+        self.rank, self.size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        self.ranks = range(self.size)
+        self.next, self.previous = (self.rank + 1) % self.size, (self.rank - 1) % self.size
+        self.device = torch.device("cpu")
+        if device_type == "cuda":
+            self.device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+            torch.cuda.set_device(self.device)
+        self.folder = None  # that all ranks share
+
+    def join(self, **options):
+        dist.init_process_group(self.backend, timeout=timedelta(seconds=90), **options)
+
+    def data(self, *shape, rank=None, dtype=torch.float32):
+        """Return a rank's input: whole numbers from 0 to 3, so that sums are exact in any order."""
+        generator = torch.Generator().manual_seed(self.rank if rank is None else rank)
+        return torch.randint(4, shape, generator=generator).to(dtype).to(self.device)
+
+    def everyones(self, *shape, dtype=torch.float32):
+        return torch.stack([self.data(*shape, rank=rank, dtype=dtype) for rank in self.ranks])
+
+    def blank(self, *shape, dtype=torch.float32):
+        return torch.full(shape, 99, device=self.device).to(dtype)
+
+
+def same(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+@contextlib.contextmanager
+def raises(kind, pattern=""):
+    try:
+        yield
+    except kind as error:
+        text = str(error)
+    else:
+        raise AssertionError(f"{kind.__name__} was not raised")
+    assert re.search(pattern, text), f"{pattern!r} is not in {text!r}"

@@ -1,0 +1,51 @@
+"""How jobs end: by a fault, by Ctrl-C, or one rank at a time."""
+
+import re
+import time
+
+import pytest
+
+import jobs
+from jobs import CPU, CUDA, DROP_IN, RANKS, in_worlds
+
+
+def command(world, ending):
+    jobs.require(world)
+    return jobs.tutti_run(3, RANKS / "endings.py", *world, ending)
+
+
+@in_worlds(CPU, CUDA, DROP_IN)
+@pytest.mark.parametrize(
+    ("fault", "explanation"),
+    [
+        ("kill", r"rank 1\b.*(SIGKILL|killed)"),
+        ("shape", r"disagree on the count: rank 1 gave 63 elements"),
+        ("dtype", r"disagree on the .*type: rank 1 gave int32"),
+    ],
+)
+def test_fault_ends_job_before_optimizer_step(world, fault, explanation):
+    output = jobs.run(command(world, fault)).expect(1)
+    assert re.search(explanation, output)
+    assert output.count("finished step 0") == 3
+    assert "finished step 1" not in output
+
+
+@in_worlds(CPU, CUDA, DROP_IN)
+def test_rank_exits_without_destroying_its_group(world):
+    output = jobs.run(command(world, "leave")).expect(0)
+    assert output.count("went on without rank 1") == 2
+
+
+@in_worlds(CPU, CUDA)
+def test_ctrl_c_interrupts_wait(world):
+    with jobs.started(command(world, "hang")) as job:
+        deadline = time.monotonic() + jobs.TIMEOUT_SECONDS
+        while job.running and job.output.count("about to wait") < 3 and time.monotonic() < deadline:
+            time.sleep(0.1)
+        time.sleep(0.5)
+        job.interrupt()
+        outcome = job.wait()
+    print(outcome)
+    assert outcome.status not in (0, None)
+    assert outcome.output.count("was interrupted") == 3
+    assert outcome.output.count("left cleanly") == 3

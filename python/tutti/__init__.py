@@ -1,0 +1,9 @@
+"""Tutti's collectives for PyTorch.
+
+Installing this package is enough for ``torch.distributed.init_process_group("tutti")``: PyTorch
+finds the backend through an entry point. Importing it does not import PyTorch.
+"""
+
+from tutti._register import register
+
+__all__ = ["register"]

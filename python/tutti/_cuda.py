@@ -1,0 +1,70 @@
+"""Queues calls on CUDA streams, and follows them from the host.
+
+A communicator that fails frees its streams and leaves the outputs undefined. So a result counts
+only once the host has seen its event pass, and after that has found the communicator sound.
+"""
+
+import time
+from collections.abc import Hashable
+
+import torch
+
+from tutti._communicator import Communicator
+from tutti._plan import Plan
+
+# The shortest sleep takes longer than a small collective.
+_SPIN_SECONDS = 200e-6
+
+
+def is_capturing(device: torch.device | None) -> bool:
+    with torch.cuda.device(device):
+        return torch.cuda.is_current_stream_capturing()
+
+
+class Streams:
+    """A communicator's side streams, on which asynchronous calls overlap with computation."""
+
+    def __init__(self) -> None:
+        self._lanes: dict[Hashable, torch.cuda.Stream] = {}
+
+    def fork(self, plan: Plan) -> torch.cuda.Stream:
+        """Return the stream for plan, ordered after what the current one has been given so far."""
+        # A send or receive can wait long for its peer, so each peer and direction has a stream.
+        lane = (plan.device, plan.has_collective, plan.lone_transfer)
+        stream = self._lanes.get(lane)
+        if stream is None:
+            stream = self._lanes[lane] = torch.cuda.Stream(plan.device, priority=-1)
+        stream.wait_stream(torch.cuda.current_stream(plan.device))
+        return stream
+
+
+def enqueue(communicator: Communicator, plan: Plan, stream: torch.cuda.Stream) -> None:
+    communicator.run(plan.pack(stream.cuda_stream))
+    if plan.has_copies:
+        with torch.cuda.stream(stream):
+            plan.finish()
+
+
+class Queued:
+    """The progress of all that a stream has been given so far."""
+
+    def __init__(self, communicator: Communicator, stream: torch.cuda.Stream) -> None:
+        self.error: Exception | None = None
+        self._communicator = communicator
+        self._event = stream.record_event()
+        self._start = time.monotonic()
+
+    def wait(self, seconds: float) -> bool:
+        # Event.synchronize would hold off Ctrl-C.
+        deadline = time.monotonic() + seconds
+        try:
+            while not self._event.query():
+                now = time.monotonic()
+                if now >= deadline:
+                    return False
+                if now - self._start > _SPIN_SECONDS:
+                    time.sleep(min((now - self._start) / 256, 0.01))
+            self._communicator.check()
+        except RuntimeError as error:  # CUDA's or the library's
+            self.error = error
+        return True

@@ -1,0 +1,129 @@
+"""Starts plans on a communicator, and owns their work until it has ended."""
+
+import atexit
+import os
+import sys
+
+import torch
+from torch.distributed import DistBackendError
+
+from tutti import _background, _cuda
+from tutti._communicator import Communicator
+from tutti._plan import Plan
+from tutti._work import Work
+
+# How long to wait for what ends at once when its communicator does.
+_GRACE_SECONDS = 2
+
+
+class Scheduler:
+    def __init__(self, communicator: Communicator) -> None:
+        self.communicator = communicator
+        self._streams = _cuda.Streams()
+        # An ordered set. It keeps tensors alive for the library after a caller drops their Work.
+        self._unsettled: dict[Work, None] = {}
+        _open[self] = None
+
+    def run(self, plan: Plan) -> None:
+        """Make the calls, and return when their results may be used."""
+        if not plan.on_gpu:
+            self.communicator.run(plan.pack())
+            plan.finish()
+            return
+        stream = torch.cuda.current_stream(plan.device)
+        _cuda.enqueue(self.communicator, plan, stream)
+        if not _cuda.is_capturing(plan.device):
+            work = Work(plan)
+            self._unsettled[work] = None
+            work.follow(_cuda.Queued(self.communicator, stream), self._forget)
+            work.wait()
+
+    def start(self, work: Work) -> None:
+        """Start work's calls in the background."""
+        plan = work.plan
+        if plan.on_gpu and _cuda.is_capturing(plan.device):
+            stream = self._streams.fork(plan)
+            _cuda.enqueue(self.communicator, plan, stream)
+            work.join_capture(stream)
+            return
+        self._sweep()
+        self._unsettled[work] = None
+        try:
+            if plan.on_gpu:
+                stream = self._streams.fork(plan)
+                _cuda.enqueue(self.communicator, plan, stream)
+                work.follow(_cuda.Queued(self.communicator, stream), self._forget)
+            else:
+                work.follow(self.communicator.start(plan.pack()), self._forget)
+        except (ValueError, DistBackendError) as refusal:
+            self._forget(work)
+            work.settle(refusal)
+            raise
+        if plan.has_copies:  # which must not wait for a caller who may never come
+            _background.run(work.await_outcome)
+
+    def await_collectives(self) -> None:
+        for work in self._started():
+            if work.plan.has_collective:
+                work.await_outcome()
+
+    def close(self) -> None:
+        """Finish what other ranks may need from this one, and leave. Raise a failure that nobody has seen."""
+        unwinding = sys.exc_info()[0] is not None or hasattr(sys, "last_value")
+        try:
+            for work in self._started():
+                if not work.poll(0) and (unwinding or work.awaited):
+                    return  # Nobody wants to wait for it again.
+                if work.plan.on_gpu or not work.plan.only_receives:
+                    work.await_outcome()
+            self.communicator.close()
+        finally:
+            self.abort()
+
+    def abort(self) -> None:
+        _open.pop(self, None)
+        self.communicator.abort()
+        for work in self._started():
+            work.await_outcome(_GRACE_SECONDS)
+
+    def after_fork(self) -> None:
+        for work in self._unsettled:
+            work.after_fork()
+
+    def _started(self) -> list[Work]:
+        return [work for work in list(self._unsettled) if work.started]
+
+    def _sweep(self) -> None:
+        """Release work that was dropped. Looking at two for each new one keeps up with any caller."""
+        for work in list(self._unsettled)[:2]:
+            settled = work.poll(0)
+            self._forget(work)
+            if not settled:
+                self._unsettled[work] = None  # to the back
+
+    def _forget(self, work: Work) -> None:
+        self._unsettled.pop(work, None)
+
+
+_open: dict[Scheduler, None] = {}
+
+
+def _close_all() -> None:
+    """Leave at exit, so that other ranks do not take this one for dead."""
+    for scheduler in reversed(list(_open)):
+        try:
+            scheduler.close()
+        except DistBackendError as error:
+            print(error, file=sys.stderr)
+    _background.stop(_GRACE_SECONDS)
+
+
+def _disown_all() -> None:
+    """Leave the parent's communicators alone when a forked child exits."""
+    for scheduler in _open:
+        scheduler.after_fork()
+    _open.clear()
+
+
+atexit.register(_close_all)
+os.register_at_fork(after_in_child=_disown_all)
