@@ -68,7 +68,8 @@ func runChild(text string) {
 			for i := 0; i < len(heap); i += 4096 {
 				heap[i] = 1
 			}
-		case "alone":
+		case "alone": // and with no name for its job
+			must(0, os.Unsetenv("MASTER_PORT"))
 			answer = describe(must(FromID(NewID(), 0, 1).Join(context.Background(), Config{})))
 		case "fork":
 			forkWorker()

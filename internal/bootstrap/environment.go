@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math"
 	"net"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,12 +18,12 @@ const launchRemedy = "start the ranks with `tutti run`, or give each RANK, WORLD
 // or a world of one if none of them is set. The last two are not needed under TUTTI_JOB or in a
 // world of one. The same processes may join the meeting any number of times, one join after another.
 func FromEnvironment(s settings.Settings) (Meeting, error) {
-	if variable("RANK") == "" {
+	if settings.Getenv("RANK") == "" {
 		if err := refuseOtherLaunchers(); err != nil {
 			return Meeting{}, err
 		}
 	}
-	isSet := func(name string) bool { return variable(name) != "" }
+	isSet := func(name string) bool { return settings.Getenv(name) != "" }
 	if !slices.ContainsFunc([]string{"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"}, isSet) {
 		return newMeeting(idVenue{NewID()}, s.Job, 0, 1), nil
 	}
@@ -54,11 +53,20 @@ func FromEnvironment(s settings.Settings) (Meeting, error) {
 	return newMeeting(v, s.Job, rank, size), nil
 }
 
+// JobRank returns this process's RANK, or -1 if it has none.
+func JobRank() int {
+	rank, err := strconv.Atoi(settings.Getenv("RANK"))
+	if err != nil {
+		return -1
+	}
+	return max(rank, -1)
+}
+
 // refuseOtherLaunchers keeps the ranks of such a launcher from each running as a world of one,
 // which would give wrong results in silence.
 func refuseOtherLaunchers() error {
 	for _, name := range []string{"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"} {
-		if size, err := strconv.Atoi(variable(name)); err == nil && size > 1 {
+		if size, err := strconv.Atoi(settings.Getenv(name)); err == nil && size > 1 {
 			return &fault.JoinError{
 				Problem: fmt.Sprintf("%s shows that a launcher started %d ranks, but RANK is not set", name, size),
 				Remedy:  launchRemedy,
@@ -76,17 +84,15 @@ func masterPort() (venue, error) {
 	if err != nil {
 		return nil, err
 	}
-	host := strings.Trim(variable("MASTER_ADDR"), "[]")
+	host := strings.Trim(settings.Getenv("MASTER_ADDR"), "[]")
 	if host == "" || net.ParseIP(host).IsUnspecified() { // means this machine; do not listen on every interface
 		host = "127.0.0.1"
 	}
 	return portVenue{net.JoinHostPort(host, strconv.Itoa(port))}, nil
 }
 
-func variable(name string) string { return strings.TrimSpace(os.Getenv(name)) }
-
 func require(names ...string) error {
-	missing := slices.DeleteFunc(names, func(name string) bool { return variable(name) != "" })
+	missing := slices.DeleteFunc(names, func(name string) bool { return settings.Getenv(name) != "" })
 	if len(missing) == 0 {
 		return nil
 	}
@@ -97,10 +103,10 @@ func require(names ...string) error {
 }
 
 func wholeNumber(name string, least, most int) (int, error) {
-	n, err := strconv.Atoi(variable(name))
+	n, err := strconv.Atoi(settings.Getenv(name))
 	if err != nil || n < least || n > most {
 		return 0, &fault.JoinError{
-			Problem: fmt.Sprintf("%s is %q", name, variable(name)),
+			Problem: fmt.Sprintf("%s is %q", name, settings.Getenv(name)),
 			Remedy:  fmt.Sprintf("set it to a whole number from %d to %d", least, most),
 		}
 	}

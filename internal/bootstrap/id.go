@@ -15,15 +15,28 @@ const protocolVersion = 1
 type ID [128]byte
 
 // An ID is idMagic, the protocol version as a little-endian uint32, and random bytes.
+// The C library makes IDs too, in cmd/libtutti/shim/loader.c.
 const idMagic = "tutti-id"
 
 // NewID returns an ID that serves one communicator.
 func NewID() ID {
 	var id ID
 	randomize(id[:])
+	return id.stamped()
+}
+
+// DeriveID returns the same ID to all ranks that know a seed, which must be as secret as an ID.
+func DeriveID(seed []byte) ID {
+	var id ID
+	key := derive("id", seed)
+	copy(id[len(id)-len(key):], key[:])
+	return id.stamped()
+}
+
+func (id *ID) stamped() ID {
 	copy(id[:], idMagic)
 	binary.LittleEndian.PutUint32(id[len(idMagic):], protocolVersion)
-	return id
+	return *id
 }
 
 func (id *ID) valid() bool  { return bytes.HasPrefix(id[:], []byte(idMagic)) }

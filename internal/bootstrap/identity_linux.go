@@ -7,6 +7,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/tutti/tutti/internal/settings"
 )
 
 // A processKey is a value of Member.Process.
@@ -33,7 +35,7 @@ func hostName() string {
 }
 
 func thisMember() Member {
-	m := Member{PID: os.Getpid(), Process: thisProcess(), Host: thisHost()}
+	m := Member{PID: os.Getpid(), Process: thisProcess(), JobRank: JobRank(), Host: thisHost()}
 	if unix.SchedGetaffinity(0, &m.CPUs) != nil { // the machine has more CPUs than a CPUSet holds
 		for cpu := range runtime.NumCPU() {
 			m.CPUs.Set(cpu)
@@ -52,6 +54,9 @@ var family struct {
 func adoptFamily(key [16]byte) { family.once.Do(func() { family.key = key }) }
 
 func leaderFamily(job string) [16]byte {
+	if port := settings.Getenv("MASTER_PORT"); job == "" && port != "" { // a job of torchrun, whose groups may form in any order
+		job = settings.Getenv("MASTER_ADDR") + ":" + port
+	}
 	if job != "" {
 		key := derive("family of job", []byte(job))
 		adoptFamily(key)

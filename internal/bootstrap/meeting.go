@@ -39,12 +39,12 @@ func newMeeting(v venue, job string, rank, size int) Meeting {
 
 // FromID returns the meeting of the ranks that were given id.
 func FromID(id ID, rank, size int) Meeting {
-	return newMeeting(idVenue{id}, variable(settings.JobVariable), rank, size)
+	return newMeeting(idVenue{id}, settings.Getenv(settings.JobVariable), rank, size)
 }
 
 // FromStore returns the meeting of the ranks that share store, in which rank 0 publishes a fresh ID
 // under a fixed key. A store serves one join at a time. It is used only from the goroutine that
 // calls Join.
 func FromStore(store Store, rank, size int) Meeting {
-	return newMeeting(storeVenue{store}, variable(settings.JobVariable), rank, size)
+	return newMeeting(storeVenue{store}, settings.Getenv(settings.JobVariable), rank, size)
 }

@@ -164,6 +164,7 @@ func (m *hello) fields(c *codec) {
 
 func (m *Member) fields(c *codec) {
 	number(c, &m.PID)
+	number(c, &m.JobRank)
 	c.bytes(m.Process[:])
 	for i := range m.CPUs {
 		number(c, &m.CPUs[i])

@@ -25,6 +25,7 @@ type Member struct {
 	PID     int         // in the rank's own pid namespace
 	Process [16]byte    // random; equal means the same process, also across pid namespaces
 	CPUs    unix.CPUSet // where the rank may run
+	JobRank int         // the process's RANK variable, or -1
 	Host    string      // opaque; equal means the same running kernel and network namespace
 }
 

@@ -166,3 +166,13 @@ func TestDescriptorsAreCloseOnExec(t *testing.T) {
 		}
 	}
 }
+
+func TestAPortNamesTheFamilyOfAJobWithoutAName(t *testing.T) {
+	at := func(port string) [16]byte {
+		t.Setenv("MASTER_PORT", port)
+		return leaderFamily("")
+	}
+	if first := at("1"); first == at("2") || first != at("1") {
+		t.Error("the family does not follow from the port")
+	}
+}

@@ -28,6 +28,8 @@ const (
 	Custom // a GPU operation that a feature defines
 	Send
 	Recv
+	Put       // a copy into a peer's window, then a signal to it; on GPUs only, like the next
+	GetSignal // a wait for signals of a peer, which it uses up
 )
 
 var kindNames = [...]string{
@@ -35,6 +37,7 @@ var kindNames = [...]string{
 	ReduceScatter: "reduce-scatter", Gather: "gather", Scatter: "scatter", AllToAll: "all-to-all",
 	AllGatherV: "variable all-gather", AllToAllV: "variable all-to-all", Barrier: "barrier",
 	Split: "split", Custom: "custom operation", Send: "send", Recv: "receive",
+	Put: "put", GetSignal: "wait for signals",
 }
 
 func (k Kind) String() string {
@@ -46,6 +49,9 @@ func (k Kind) String() string {
 
 // IsTransfer reports whether k involves two ranks rather than all of them.
 func (k Kind) IsTransfer() bool { return k >= Send }
+
+// IsOneSided reports whether k is a transfer for which the peer makes no matching call.
+func (k Kind) IsOneSided() bool { return k >= Put }
 
 // Reduces reports whether k combines elements.
 func (k Kind) Reduces() bool { return k == AllReduce || k == Reduce || k == ReduceScatter }
@@ -94,9 +100,10 @@ type Call struct {
 	Kind       Kind
 	Op         dtype.Op
 	ScalarType dtype.Type // of Scalar, for PreMulSum
-	Scalar     uint64
-	Peer       int // the root, or the other end of a transfer
-	Tag        int
+	Scalar     uint64     // also a Put's offset in bytes, and the signals that a GetSignal takes
+	ScalarAt   uint64     // if not 0, GPU memory from which the stream reads Scalar when it reaches the call
+	Peer       int        // the root, or the other end of a transfer
+	Tag        int        // of a Put, the window
 	Dst, Src   Buffer
 	Dsts, Srcs []Buffer // one a rank in the variable-count forms; any number in a Custom call
 	From       *int     // if not nil, receives the sender of a Recv
@@ -119,6 +126,10 @@ func Label(s Signature, seq uint64, tag int, global []int) string {
 		return ""
 	case s.Kind == Send:
 		return fmt.Sprintf("send to rank %d with tag %d", global[s.Root], tag)
+	case s.Kind == Put:
+		return fmt.Sprintf("put to rank %d", global[s.Root])
+	case s.Kind == GetSignal:
+		return fmt.Sprintf("wait for a signal from rank %d", global[s.Root])
 	case s.Kind == Recv && s.Root == AnyRank:
 		return fmt.Sprintf("receive from any rank with tag %d", tag)
 	case s.Kind == Recv:

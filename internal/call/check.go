@@ -26,9 +26,9 @@ func (c *Call) Check(rank, size int) error {
 		return nil
 	case AllGatherV, AllToAllV, Custom:
 		return c.checkLists(rank, size)
-	case Send:
+	case Send, Put:
 		err = c.checkOnly(&c.Src, "source")
-	case Recv:
+	case Recv, GetSignal:
 		err = c.checkOnly(&c.Dst, "destination")
 	default:
 		err = c.checkCollective(rank, size)
@@ -152,6 +152,11 @@ func (c *Call) checkReduction() error {
 		return c.Refuse("use an integer type for bitwise reductions", "%v is not defined on %v", c.Op, t)
 	case c.Op == dtype.PreMulSum && c.ScalarType != t:
 		return c.Refuse("give PreMulSum a scalar of the element type", "the scalar is %v but the elements are %v", c.ScalarType, t)
+	}
+	for _, b := range [...]*Buffer{&c.Dst, &c.Src} {
+		if b.Count > 0 && b.Addr%uint64(b.Type.Size()) != 0 {
+			return c.Refuse(fmt.Sprintf("pass a multiple of %d", b.Type.Size()), "address %#x is not aligned for %v", b.Addr, b.Type)
+		}
 	}
 	c.Signature.Op = c.Op
 	return nil

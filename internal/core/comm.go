@@ -35,6 +35,7 @@ type Comm struct {
 	family        [16]byte
 	sharesProcess bool
 	order         order
+	shrinks       sync.Map // *atomic.Uint64 by the list of survivors; see Shrink
 
 	// users counts the calls that may touch shared memory, plus closedBit once no more may start.
 	users    atomic.Int64
@@ -91,11 +92,26 @@ func (c *Comm) Err() error {
 	if err := c.enter(); err != nil {
 		return err
 	}
-	if rank := c.roster.Crashed(); rank >= 0 {
+	if rank := c.roster.Fatal(); rank >= 0 {
 		return c.leave(c.roster.Raise(c.roster.Departure(rank, "")))
 	}
 	return c.leave(nil)
 }
+
+// SharesProcess reports whether a call on a stream may wait for other ranks to make theirs.
+func (c *Comm) SharesProcess() bool { return c.sharesProcess }
+
+// Drain waits for the calls queued on streams.
+func (c *Comm) Drain() error {
+	if err := c.enter(); err != nil {
+		return err
+	}
+	c.gpu.Drain()
+	return c.leave(c.roster.Err())
+}
+
+// Revoke ends every call as Abort does, but leaves the freeing to a later Close or Abort.
+func (c *Comm) Revoke() { c.stop(fault.ErrAborted, roster.Aborted) }
 
 // Close waits for the calls queued on streams, ends all others and frees the communicator.
 // It returns a failure that no call has returned yet.
@@ -162,6 +178,24 @@ func (c *Comm) awaitGone() {
 	case <-c.gone:
 	case <-timer.C:
 	}
+}
+
+// Bind fixes the communicator's GPU and does now what its first call there would have to.
+func (c *Comm) Bind(ctx context.Context, d *gpu.Device) error {
+	if err := c.enter(); err != nil {
+		return err
+	}
+	return c.leave(c.gpu.Bind(ctx, d))
+}
+
+// Expose makes a GPU buffer this rank's part of a window, until the returned function is called.
+// Puts may name the window once all ranks have returned.
+func (c *Comm) Expose(ctx context.Context, window int, b call.Buffer) (conceal func(), err error) {
+	if err := c.enter(); err != nil {
+		return nil, err
+	}
+	conceal, err = c.gpu.Expose(ctx, window, b)
+	return conceal, c.leave(err)
 }
 
 // Register keeps a GPU buffer mapped until the returned function is called.

@@ -40,3 +40,18 @@ func (c *Comm) hostCollective(ctx context.Context, k *call.Call) error {
 	c.order.passTurn()
 	return c.leave(err)
 }
+
+// Skip gives an empty collective its number without waiting for it. Ranks that made another call
+// under that number still find the mismatch.
+func (c *Comm) Skip(k *call.Call) error {
+	if err := c.enter(); err != nil {
+		return err
+	}
+	err := k.Check(c.Rank(), c.Size())
+	if err == nil {
+		c.order.mu.Lock()
+		c.number(k)
+		c.order.mu.Unlock()
+	}
+	return c.leave(err)
+}

@@ -12,6 +12,9 @@ import (
 // A Group is calls, on any communicators, that start together and advance independently.
 // It can be run again and again, one run at a time, and allocates only while it grows.
 type Group struct {
+	// AllowOverlap admits calls that write what others use, whose results are then undefined.
+	AllowOverlap bool
+
 	items []*item // those past len are kept for reuse, like parts
 
 	// Worked out from the items when the group first runs.
@@ -101,7 +104,7 @@ func (g *Group) prepare() {
 			p.collectives = append(p.collectives, k)
 		}
 	}
-	if g.invalid == nil {
+	if g.invalid == nil && !g.AllowOverlap {
 		g.invalid = call.CheckIndependent(g.calls)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"runtime"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -22,6 +23,11 @@ type Config struct {
 	// ProcessOf, if set, says which process each global rank counts as for GPU calls. With it,
 	// goroutines on a simulated driver can play processes.
 	ProcessOf func(rank int) int
+
+	// For programs in other languages, which make many communicators by id and seldom close them.
+	Lenient   bool // see roster.Config
+	NameByJob bool // global ranks are the RANK variables, if all ranks have different ones
+	gpu.Embedding
 }
 
 // Join forms a communicator with the other ranks of a meeting.
@@ -49,16 +55,13 @@ func join(ctx context.Context, meeting bootstrap.Meeting, cfg Config, parent *Co
 	c := &Comm{cfg: cfg, party: party, gone: make(chan struct{}), unused: make(chan struct{}, 1)}
 	var crowding roster.Crowding
 	if parent == nil {
-		crowding, c.family = crowdingOf(party), party.Family
-		for rank := range size {
-			global = append(global, rank)
-		}
+		crowding, c.family, global = crowdingOf(party), party.Family, globalRanks(party, cfg.NameByJob)
 	} else { // the parent's other ranks still compete for the same cores and hardware queues
 		crowding, c.family, c.sharesProcess = parent.roster.Crowding, parent.family, parent.sharesProcess
 	}
 	c.roster = roster.New(party.Segment, roster.Config{
 		Comm: party.ID, Rank: party.Rank, Global: global,
-		Timeout: cfg.Timeout, WarnAfter: cfg.WarnAfter, Log: cfg.Log, Crowding: crowding,
+		Timeout: cfg.Timeout, WarnAfter: cfg.WarnAfter, Log: cfg.Log, Crowding: crowding, Lenient: cfg.Lenient,
 	})
 	c.host = host.New(party.Segment[rosterBytes:], c.roster, simd.Select(cfg.SIMD), cfg.SingleCopy)
 
@@ -66,10 +69,22 @@ func join(ctx context.Context, meeting bootstrap.Meeting, cfg Config, parent *Co
 	c.sharesProcess = c.sharesProcess || processes < size
 	c.gpu = gpu.NewMember(c.roster, gpu.Config{
 		Family: c.family, OneProcess: processes == 1, SharesProcess: c.sharesProcess,
-		Layout: cfg.GPULayout, CacheSize: cfg.CacheSize,
+		Layout: cfg.GPULayout, CacheSize: cfg.CacheSize, Embedding: cfg.Embedding,
 	})
 	party.Watch(func(rank int) { c.roster.Depart(rank, roster.Died) })
 	return c, nil
+}
+
+func globalRanks(party *bootstrap.Party, byJob bool) []int {
+	var own, inJob []int
+	for rank, member := range party.Members {
+		byJob = byJob && member.JobRank >= 0 && !slices.Contains(inJob, member.JobRank)
+		own, inJob = append(own, rank), append(inJob, member.JobRank)
+	}
+	if byJob {
+		return inJob
+	}
+	return own
 }
 
 func (c *Comm) countProcesses() int {

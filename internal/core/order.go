@@ -41,12 +41,13 @@ func (c *Comm) number(k *call.Call) {
 	c.roster.Record(k)
 }
 
-// refuse uses up the number of a collective that will not be made. Otherwise this rank's next call
+// Refuse uses up the number of a collective that will not be made. Otherwise this rank's next call
 // would be paired with the one that the other ranks are still in.
-func (c *Comm) refuse(k *call.Call, err error) {
-	if k.Kind.IsTransfer() {
+func (c *Comm) Refuse(k *call.Call, err error) {
+	if k.Kind.IsTransfer() || c.enter() != nil {
 		return
 	}
+	defer c.leave(nil) //nolint:errcheck // it returns its argument
 	reason := err.Error()
 	if refusal, ok := errors.AsType[*fault.ArgumentError](err); ok {
 		reason = refusal.Problem + "; " + refusal.Remedy
@@ -86,24 +87,25 @@ func (c *Comm) awaitTurn(ctx context.Context, t *turn, k *call.Call) error {
 // turnComes gives up when ctx ends, or when no earlier call has ended within the timeout.
 // Warnings are left to the call that has the turn.
 func (c *Comm) turnComes(ctx context.Context, t *turn) bool {
-	for {
-		var expired <-chan time.Time
-		if timeout := c.roster.TimeoutUnder(ctx); timeout > 0 {
-			t.timer.Reset(timeout)
-			expired = t.timer.C
-		}
-		passes := c.order.passes.Load()
+	timeout, nap := c.roster.TimeoutUnder(ctx), roster.LongestNap
+	if timeout > 0 {
+		nap = min(nap, timeout)
+	}
+	for since, passes := time.Now(), c.order.passes.Load(); ctx.Err() == nil; {
+		t.timer.Reset(nap)
 		select {
 		case <-t.come:
 			return true
 		case <-ctx.Done():
-			return false
-		case <-expired:
-			if c.order.passes.Load() == passes {
+		case <-t.timer.C:
+			if now := c.order.passes.Load(); now != passes {
+				since, passes = time.Now(), now
+			} else if timeout > 0 && time.Since(since) >= timeout {
 				return false
 			}
 		}
 	}
+	return false
 }
 
 // queued explains the wait of a collective that has not had its turn.

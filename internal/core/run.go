@@ -170,13 +170,9 @@ func (g *Group) admit(ctx context.Context) bool {
 // refuse tells the peers, on every communicator that still works, that the calls will not be made.
 func (g *Group) refuse() {
 	for _, p := range g.parts {
-		if p.comm.enter() != nil {
-			continue
-		}
 		for _, k := range p.calls {
-			p.comm.refuse(k, g.err)
+			p.comm.Refuse(k, g.err)
 		}
-		_ = p.comm.leave(nil)
 	}
 }
 

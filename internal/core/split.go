@@ -26,6 +26,11 @@ func (b ballot) id() bootstrap.ID { return bootstrap.ID(b[16:]) }
 // Split returns the communicator of the ranks that give the same colour, ordered by key and then by
 // rank. A negative colour gives nil.
 func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
+	return c.SplitWith(ctx, color, key, c.cfg)
+}
+
+// SplitWith is Split for a child that does not inherit the configuration.
+func (c *Comm) SplitWith(ctx context.Context, color, key int, cfg Config) (*Comm, error) {
 	id := bootstrap.NewID()
 	mine := binary.LittleEndian.AppendUint64(nil, uint64(color))
 	mine = append(binary.LittleEndian.AppendUint64(mine, uint64(key)), id[:]...)
@@ -42,18 +47,14 @@ func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 		}
 	}
 	slices.SortStableFunc(members, func(a, b int) int { return cmp.Compare(ballotOf(a).key(), ballotOf(b).key()) })
-	return c.joinPart(ctx, roster.SubjectOf(vote), ballotOf(members[0]).id(), members)
+	return c.joinPart(ctx, roster.SubjectOf(vote), ballotOf(members[0]).id(), members, cfg)
 }
 
 // joinPart forms a communicator of some of c's ranks. A rank that fails before it reaches the
 // meeting is invisible there, so the parent keeps watch.
-func (c *Comm) joinPart(ctx context.Context, split roster.Subject, id bootstrap.ID, members []int) (*Comm, error) {
+func (c *Comm) joinPart(ctx context.Context, split roster.Subject, id bootstrap.ID, members []int, cfg Config) (*Comm, error) {
 	if err := c.enter(); err != nil {
 		return nil, err
-	}
-	global := make([]int, len(members))
-	for i, rank := range members {
-		global[i] = c.roster.Global[rank]
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
@@ -61,7 +62,7 @@ func (c *Comm) joinPart(ctx context.Context, split roster.Subject, id bootstrap.
 		defer cancel()
 		c.watchMembers(ctx, split, members)
 	})
-	child, err := join(ctx, bootstrap.FromID(id, slices.Index(members, c.Rank()), len(members)), c.cfg, c, global)
+	child, err := c.joinChild(ctx, id, members, cfg)
 	cancel()
 	watcher.Wait()
 	if err != nil {
@@ -69,6 +70,14 @@ func (c *Comm) joinPart(ctx context.Context, split roster.Subject, id bootstrap.
 	}
 	c.roster.RecordSplit(split.Seq)
 	return child, c.leave(nil)
+}
+
+func (c *Comm) joinChild(ctx context.Context, id bootstrap.ID, members []int, cfg Config) (*Comm, error) {
+	global := make([]int, len(members))
+	for i, rank := range members {
+		global[i] = c.roster.Global[rank]
+	}
+	return join(ctx, bootstrap.FromID(id, slices.Index(members, c.Rank()), len(members)), cfg, c, global)
 }
 
 // watchMembers returns when ctx ends or the communicator fails.

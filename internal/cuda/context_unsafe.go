@@ -3,6 +3,7 @@ package cuda
 import (
 	"errors"
 	"runtime"
+	"slices"
 	"sync"
 	"unsafe"
 )
@@ -77,6 +78,17 @@ func (d *driver) CanAccessPeer(ordinal, peer int) bool {
 	var can int32
 	err := cuDeviceCanAccessPeer.call(uintptr(unsafe.Pointer(&can)), uintptr(d.devices[ordinal].handle), uintptr(d.devices[peer].handle))
 	return err == nil && can != 0
+}
+
+func (d *driver) CurrentDevice() (int, error) {
+	var handle int32
+	if err := cuCtxGetDevice.call(uintptr(unsafe.Pointer(&handle))); err != nil {
+		if errors.Is(err, ErrInvalidContext) {
+			return 0, nil
+		}
+		return 0, err
+	}
+	return slices.IndexFunc(d.devices, func(dev *device) bool { return dev.handle == handle }), nil
 }
 
 type context struct {

@@ -32,7 +32,8 @@ type DeviceInfo struct {
 	PCI          string // canonical form: 0000:ca:00.0
 	Major, Minor int    // compute capability
 	Processors   int
-	Memory       uint64 // bytes
+	Memory       uint64  // bytes
+	Bandwidth    float64 // of the memory at its peak, in bytes a second
 }
 
 // A Driver is one process's view of the GPUs.
@@ -46,6 +47,8 @@ type Driver interface {
 	// NewContext returns a context with hardware queues and locks of its own.
 	NewContext(ordinal int) (Context, error)
 	CanAccessPeer(ordinal, peer int) bool
+	// CurrentDevice returns the GPU that the calling thread has chosen, or 0, as cudaGetDevice does.
+	CurrentDevice() (ordinal int, err error)
 }
 
 // A Context is a CUDA context.
@@ -186,6 +189,8 @@ type Streams interface {
 	// StreamIdle reports whether all work on s has finished. Hot.
 	StreamIdle(s Stream) (bool, error)
 	SyncStream(s Stream) error
+	// SyncAll waits for all work in the context.
+	SyncAll() error
 	// MemOps queues any number of operations, in order. Hot.
 	MemOps(s Stream, ops []MemOp) error
 

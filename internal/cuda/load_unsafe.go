@@ -103,6 +103,8 @@ const (
 	deviceProcessors = 16
 	devicePCIBus     = 33
 	devicePCISlot    = 34
+	deviceMemoryKHz  = 36
+	deviceBusBits    = 37
 	devicePCIDomain  = 50
 	deviceMajor      = 75
 	deviceMinor      = 76
@@ -129,6 +131,7 @@ func describeDevice(ordinal int) (*device, error) {
 	d.info.PCI = pciAddress(attribute(devicePCIDomain), attribute(devicePCIBus), attribute(devicePCISlot))
 	d.info.Major, d.info.Minor = attribute(deviceMajor), attribute(deviceMinor)
 	d.info.Processors = attribute(deviceProcessors)
+	d.info.Bandwidth = 2e3 * float64(attribute(deviceMemoryKHz)) * float64(attribute(deviceBusBits)) / 8
 	return d, err
 }
 

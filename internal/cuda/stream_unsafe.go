@@ -15,6 +15,7 @@ func (e *entry) NewStream() (Stream, error) {
 func (e *entry) DestroyStream(s Stream) error      { return e.call(cuStreamDestroy, uintptr(s)) }
 func (e *entry) StreamIdle(s Stream) (bool, error) { return e.query(cuStreamQuery, uintptr(s)) }
 func (e *entry) SyncStream(s Stream) error         { return e.call(cuStreamSynchronize, uintptr(s)) }
+func (e *entry) SyncAll() error                    { return e.call(cuCtxSynchronize) }
 
 func (e *entry) StreamDevice(s Stream) (int, error) {
 	if err := e.call(cuStreamGetCtx, uintptr(s), e.outAddr(0)); err != nil {

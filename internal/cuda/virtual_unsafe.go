@@ -102,7 +102,7 @@ func (e *entry) FreeVirtual(p Ptr) error {
 		return fmt.Errorf("cuda: %#x did not come from AllocVirtual or MapPieces: %w", p, ErrInvalidValue)
 	}
 	// Unlike cuMemFree, cuMemUnmap does not promise to wait for kernels that use the memory.
-	if err := e.call(cuCtxSynchronize); err != nil {
+	if err := e.SyncAll(); err != nil {
 		e.context.driver.ranges.Store(p, r)
 		return err
 	}

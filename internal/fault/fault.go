@@ -22,6 +22,7 @@ type PeerError struct {
 	Op     string // the call that needed it, such as "all-reduce #7"; may be empty
 	Cause  string // what it did, such as "died"
 	Remedy string
+	Left   bool // it closed or aborted the communicator, and may well be alive
 }
 
 func (e *PeerError) Error() string {

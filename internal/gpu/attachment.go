@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/fault"
 	"github.com/tutti/tutti/internal/gpu/wire"
 	"github.com/tutti/tutti/internal/recorder"
@@ -210,6 +211,9 @@ func (a *attachment) obstacle(list []pending) error {
 				return err
 			}
 		}
+		if p.subject.Signature.Kind == call.GetSignal && p.Awaited[0].Load() == 0 {
+			continue // the peer may have signalled before it left
+		}
 		// The engine claims every rank's call before any can finish. So if this one is still armed
 		// after a rank has left, that rank left without it. A graph needs it only once launched.
 		if gone >= 0 && (p.waiting() || (p.kind != inGraph && p.Phase() == wire.Armed)) {
@@ -244,13 +248,29 @@ func (a *attachment) stop() {
 	for _, p := range all {
 		c.withdraw(p.Ticket)
 	}
+	c.send(wire.Message{Kind: wire.Leave, Member: a.id})
+	if embedding := a.member.cfg.Embedding; !a.roster.Left() {
+		if embedding.OnFault != nil {
+			embedding.OnFault(err)
+		}
+		if embedding.HoldStreams {
+			a.awaitLeave()
+		}
+	}
 	for _, p := range all {
 		if p.kind != onHost { // which its caller gives back
 			p.Released.Store(1)
 			c.slots.give(p.claim)
 		}
 	}
-	c.send(wire.Message{Kind: wire.Leave, Member: a.id})
+}
+
+func (a *attachment) awaitLeave() {
+	for alarm := a.roster.Alarm(); !a.roster.Left(); alarm.Disarm() {
+		if ticket := alarm.Arm(); !a.roster.Left() {
+			alarm.Sleep(ticket, time.Hour)
+		}
+	}
 }
 
 // withdraw returns once no kernel can touch a call's buffers.

@@ -39,8 +39,10 @@ type request struct {
 	dsts     int
 	segments []regcache.Segment
 
-	claim   claim // at an engine; zero if the call has none
-	visitor       // at a meeting
+	// Set by Post.
+	at      *attachment // nil if the call goes to the meeting
+	claim   claim       // at the engine; zero if the call has none
+	visitor             // at a meeting
 }
 
 // A located is a buffer and the allocations that hold it.
@@ -80,7 +82,7 @@ func (b *Batch) Check() (*Graph, error) {
 		if err := r.check(); err != nil {
 			return nil, err
 		}
-		if r.capture != 0 && r.member.cfg.SharesProcess {
+		if cfg := &r.member.cfg; r.capture != 0 && cfg.SharesProcess && !cfg.ForeignGraphs {
 			if graph = r.stream.device.graphOf(r.capture); graph == nil {
 				return nil, r.call.Refuse("capture with Stream.Capture, or give each rank a process",
 					"ranks that share a process cannot be captured in another library's graph")
@@ -115,6 +117,14 @@ func (r *request) check() error {
 	defer cur.Exit()
 	if err := r.locateAll(d, cur); err != nil {
 		return err
+	}
+	if c.Kind == call.Put && r.located[r.dsts].kind == cuda.Private {
+		return refusePrivate(op)
+	}
+	if c.ScalarAt != 0 {
+		if err := d.check(op, &call.Buffer{Addr: c.ScalarAt, Count: 1, Type: c.ScalarType}); err != nil {
+			return err
+		}
 	}
 	r.capture, c.Signature.Memory = 0, call.GPU
 	if r.stream != nil {
@@ -190,9 +200,9 @@ func (r *request) subject() roster.Subject { return roster.SubjectOf(r.call) }
 func (b *Batch) Post(ctx context.Context) (finished bool) {
 	b.err, b.held = nil, false
 	for _, r := range b.requests {
-		r.claim, r.visiting = claim{}, false
+		r.at, r.claim, r.visiting = nil, claim{}, false
 		if b.err == nil {
-			b.err = r.member.attach(ctx, r.subject())
+			b.err = r.route(ctx)
 		}
 	}
 	if b.err == nil {
@@ -200,10 +210,10 @@ func (b *Batch) Post(ctx context.Context) (finished bool) {
 	}
 	finished = b.err == nil
 	for _, r := range b.requests {
-		switch s := r.member.seat.Load(); {
+		switch {
 		case b.err != nil:
-		case s != nil:
-			s.arrive(r)
+		case r.at == nil:
+			r.member.seat.Load().arrive(r)
 			finished = false
 		case r.stream == nil || r.needsMatch():
 			finished = false
@@ -213,6 +223,25 @@ func (b *Batch) Post(ctx context.Context) (finished bool) {
 		b.fail(b.err)
 	}
 	return finished
+}
+
+// route chooses between the meeting and the engine. A meeting needs every rank of a call on the host
+// at once, so it can serve neither a one-sided call nor a graph that ranks replay by themselves.
+func (r *request) route(ctx context.Context) (err error) {
+	m, c := r.member, r.call
+	replayed := r.capture != 0 && (m.roster.Size() > 1 || c.ScalarAt != 0)
+	if !m.cfg.OneProcess || replayed || c.Kind.IsOneSided() {
+		r.at, err = m.attach(ctx, r.subject())
+		return err
+	}
+	if c.ScalarAt != 0 {
+		var scalar [8]byte
+		cur := r.stream.device.context.Enter()
+		err = cur.Download(r.stream.handle, scalar[:c.ScalarType.Size()], cuda.Ptr(c.ScalarAt))
+		cur.Exit()
+		c.Scalar = c.ScalarType.Load(scalar[:], 0)
+	}
+	return cmp.Or(failed("reading a scalar", err), m.sit())
 }
 
 // fail fails every communicator of the batch, whose peers expect calls that will not come.
@@ -247,9 +276,8 @@ func (b *Batch) Wait(ctx context.Context) error {
 		if r.visiting && b.err != nil {
 			r.member.seat.Load().abandon(r)
 		} else if r.claim.Slot != nil && r.claim.kind == onHost {
-			a := r.member.attachment.Load()
-			a.client.withdraw(r.claim.Ticket)
-			a.remove(r.claim)
+			r.at.client.withdraw(r.claim.Ticket)
+			r.at.remove(r.claim)
 		}
 	}
 	return b.err

@@ -25,7 +25,7 @@ type client struct {
 
 	socketUse sync.RWMutex // held for writing only to close the socket
 	socket    wire.Socket
-	dirty     atomic.Bool // something was deregistered since the last flush
+	dirty     atomic.Bool // see flush
 	flushing  sync.Mutex
 	flushed   chan struct{}
 
@@ -152,7 +152,8 @@ func (c *client) sendPacket(packet []byte) {
 	}
 }
 
-// flush waits until the engine has unmapped what was deregistered and no call uses.
+// flush waits until the engine has acted on the messages that made the client dirty, and so has
+// unmapped what was deregistered and no call uses.
 func (c *client) flush() {
 	c.flushing.Lock()
 	defer c.flushing.Unlock()

@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/cuda"
 	"github.com/tutti/tutti/internal/fault"
 	"github.com/tutti/tutti/internal/regcache"
@@ -24,6 +23,19 @@ type Config struct {
 	SharesProcess bool
 	Layout        string
 	CacheSize     int
+	Embedding
+}
+
+// An Embedding suits a communicator to a program that has its own streams and graphs.
+type Embedding struct {
+	// ForeignGraphs lets ranks that share a process be captured in another library's graphs. Their
+	// replays then need a hardware queue each.
+	ForeignGraphs bool
+	// HoldStreams keeps a failed communicator's streams waiting until this rank leaves it, for
+	// callers who would otherwise go on with the leavings of a call that never ran.
+	HoldStreams bool
+	// OnFault, if set, hears of a failure once this rank's calls are withdrawn. It must not block.
+	OnFault func(error)
 }
 
 // A Member is the GPU side of one rank's communicator. It costs nothing until its first call.
@@ -32,7 +44,7 @@ type Member struct {
 	cfg    Config
 	device atomic.Pointer[Device] // fixed by the first call
 
-	// One of these is set by the first call.
+	// Each is set by the first call that needs it.
 	attaching  sync.Mutex
 	seat       atomic.Pointer[seat]
 	attachment atomic.Pointer[attachment]
@@ -42,8 +54,9 @@ type Member struct {
 	reported atomic.Bool
 	closed   atomic.Bool
 
-	mu      sync.Mutex // held to use the roster from a stream or graph; excludes closing
-	replays []replay
+	mu             sync.Mutex // held to use the roster from a stream or graph; excludes closing
+	replays        []replay
+	inForeignGraph atomic.Bool // whose launches cannot be seen
 }
 
 // A replay is the latest launch on a stream of a graph with a member's calls. The stream may be
@@ -67,26 +80,48 @@ func (m *Member) bind(op string, d *Device) error {
 	return nil
 }
 
-// attach joins the meeting or the engine, if that is still to do.
-func (m *Member) attach(ctx context.Context, subject roster.Subject) error {
-	if m.seat.Load() != nil || m.attachment.Load() != nil {
+// Bind fixes the member's GPU and does now what its first call would have to.
+func (m *Member) Bind(ctx context.Context, d *Device) (err error) {
+	switch err = m.bind("join", d); {
+	case err != nil:
+	case m.cfg.OneProcess:
+		err = m.sit()
+	default:
+		_, err = m.attach(ctx, roster.Subject{})
+	}
+	return err
+}
+
+// sit joins the meeting, if that is still to do.
+func (m *Member) sit() error {
+	if m.seat.Load() != nil {
 		return nil
 	}
 	m.attaching.Lock()
 	defer m.attaching.Unlock()
-	switch {
-	case m.seat.Load() != nil || m.attachment.Load() != nil:
+	if m.seat.Load() != nil {
 		return nil
-	case m.cfg.OneProcess:
-		s, err := takeSeat(m)
-		m.seat.Store(s)
-		return err
+	}
+	s, err := takeSeat(m)
+	m.seat.Store(s)
+	return err
+}
+
+// attach joins the engine, if that is still to do.
+func (m *Member) attach(ctx context.Context, subject roster.Subject) (*attachment, error) {
+	if a := m.attachment.Load(); a != nil {
+		return a, nil
+	}
+	m.attaching.Lock()
+	defer m.attaching.Unlock()
+	if a := m.attachment.Load(); a != nil {
+		return a, nil
 	}
 	c, err := m.device.Load().connect(ctx, &m.cfg, func() error {
 		if ctx.Err() != nil {
 			return m.roster.Interrupted(ctx, subject)
 		}
-		if rank := m.roster.Crashed(); rank >= 0 { // a starting engine can take seconds to answer
+		if rank := m.roster.Fatal(); rank >= 0 { // a starting engine can take seconds to answer
 			return m.roster.Departure(rank, m.roster.Label(subject))
 		}
 		return m.roster.Err()
@@ -94,31 +129,7 @@ func (m *Member) attach(ctx context.Context, subject roster.Subject) error {
 	if err == nil {
 		m.attachment.Store(newAttachment(m, c))
 	}
-	return err
-}
-
-// Register keeps a buffer mapped in the engine until release is called.
-func (m *Member) Register(ctx context.Context, b call.Buffer) (release func(), err error) {
-	nothing := func() {}
-	d, ok := b.Device.(*Device)
-	if !ok {
-		return nothing, nil
-	}
-	cur := d.context.Enter()
-	kind, segments, err := d.locate(cur, "Register", &b, nil)
-	cur.Exit()
-	if err == nil {
-		err = m.bind("Register", d)
-	}
-	if err == nil {
-		err = m.attach(ctx, roster.Subject{})
-	}
-	a := m.attachment.Load()
-	if err != nil || a == nil || (kind != cuda.Legacy && kind != cuda.Shareable) {
-		return nothing, err
-	}
-	region, err := a.client.cache.Hold(segments)
-	return sync.OnceFunc(func() { a.client.cache.Unhold(region) }), err
+	return m.attachment.Load(), err
 }
 
 // CacheStats returns the counters of the registration cache, if the member uses one.
@@ -205,7 +216,17 @@ func (m *Member) Drain() {
 		return
 	}
 	_ = a.await(context.Background(), 0, new(callWait)) // a failure stays in the roster
-	for m.roster.Err() == nil && m.replaying() {
+	var syncing atomic.Bool
+	if m.inForeignGraph.Load() {
+		syncing.Store(true)
+		go func() { // the driver's wait outlasts a failure that holds the streams
+			defer syncing.Store(false)
+			cur := a.client.device.context.Enter()
+			defer cur.Exit()
+			_ = cur.SyncAll()
+		}()
+	}
+	for m.roster.Err() == nil && (syncing.Load() || m.replaying()) {
 		time.Sleep(time.Millisecond)
 	}
 }

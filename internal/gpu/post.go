@@ -11,25 +11,26 @@ import (
 )
 
 // needsMatch reports whether a call at an engine can return only once its peers have posted theirs.
-func (r *request) needsMatch() bool { return r.member.cfg.SharesProcess || r.call.From != nil }
+func (r *request) needsMatch() bool {
+	return (r.member.cfg.SharesProcess && r.capture == 0) || r.call.From != nil
+}
 
 // postToEngines posts the calls that go to an engine. All their streams signal that they are ready
 // before any is held, so the calls advance independently even on one hardware queue.
 func (b *Batch) postToEngines(ctx context.Context) error {
 	holdNow := true
 	for _, r := range b.requests {
-		a := r.member.attachment.Load()
-		if a == nil {
+		if r.at == nil {
 			continue
 		}
-		if err := b.prepare(ctx, a, r); err != nil {
+		if err := b.prepare(ctx, r.at, r); err != nil {
 			return err
 		}
 		holdNow = holdNow && (r.stream == nil || !r.needsMatch())
 	}
 	for _, r := range b.requests {
-		if a := r.member.attachment.Load(); a != nil {
-			if err := r.takeSlot(a); err != nil {
+		if r.at != nil {
+			if err := r.takeSlot(r.at); err != nil {
 				return err
 			}
 		}
@@ -91,6 +92,8 @@ func (r *request) takeSlot(a *attachment) (err error) {
 	d := a.client.device
 	if g := d.graphOf(r.capture); g != nil {
 		g.dependOn(r.member)
+	} else {
+		r.member.inForeignGraph.Store(true)
 	}
 	cur := d.context.Enter()
 	defer cur.Exit()
@@ -110,7 +113,7 @@ func (b *Batch) sendPosts() (err error) {
 		b.packet, b.regions = b.packet[:0], b.regions[:0]
 	}
 	for _, r := range b.requests {
-		a := r.member.attachment.Load()
+		a := r.at
 		if a == nil {
 			continue
 		}
@@ -130,11 +133,11 @@ func (b *Batch) appendPost(a *attachment, r *request) error {
 	c := r.call
 	b.packet = appendMemory(b.packet, &wire.Post{
 		Mark: wire.PostMark, Member: a.id, ID: a.roster.ID(c.Seq), Signature: c.Signature, Scalar: c.Scalar, Tag: int32(c.Tag),
-		Slot: r.claim.index, Use: r.claim.Use, Dsts: uint16(r.dsts), Srcs: uint16(len(r.located) - r.dsts),
+		ScalarInSlot: c.ScalarAt != 0, Slot: r.claim.index, Use: r.claim.Use, Dsts: uint16(r.dsts), Srcs: uint16(len(r.located) - r.dsts),
 	})
 	for _, l := range r.located {
 		ref := wire.Ref{Offset: l.addr, Bytes: l.nbytes}
-		if l.kind == cuda.Legacy || l.kind == cuda.Shareable {
+		if exportable(l.kind) {
 			region, err := a.client.cache.Acquire(r.segments[l.from:l.to])
 			if err != nil {
 				return err
@@ -172,27 +175,44 @@ func (b *Batch) queue(signal, hold bool) (err error) {
 			b.appendOps(rest[:n], cuda.MemOp{Kind: cuda.WaitAny64, Addr: wire.DoneOffset, Value: wire.WaitMask})
 			b.appendOps(rest[:n], cuda.MemOp{Kind: cuda.Write32, Addr: wire.DoneOffset, Value: wire.Passed})
 		}
-		if rest = rest[n:]; len(b.ops) > 0 {
+		if len(b.ops) > 0 {
 			cur := stream.device.context.Enter()
+			if signal {
+				err = cmp.Or(err, queueScalars(cur, rest[:n]))
+			}
 			err = cmp.Or(err, failed("queueing a call", cur.MemOps(stream.handle, b.ops)))
 			cur.Exit()
 		}
+		rest = rest[n:]
 	}
 	return err
+}
+
+// queueScalars has the streams copy scalars in GPU memory to where the engine finds them.
+func queueScalars(cur cuda.Current, requests []*request) error {
+	for _, r := range requests {
+		if c := r.call; c.ScalarAt != 0 && r.claim.Slot != nil {
+			slot := r.at.client.slots.address(r.claim)
+			if err := cur.Copy(r.stream.handle, slot+wire.ScalarOffset, cuda.Ptr(c.ScalarAt), uint64(c.ScalarType.Size())); err != nil {
+				return failed("reading a scalar", err)
+			}
+		}
+	}
+	return nil
 }
 
 // appendOps appends op, whose address is an offset in a slot, for each call that has a stream to hold.
 func (b *Batch) appendOps(requests []*request, op cuda.MemOp) {
 	for _, r := range requests {
 		if r.claim.Slot != nil && r.stream != nil {
-			slot := r.member.attachment.Load().client.slots.address(r.claim)
+			slot := r.at.client.slots.address(r.claim)
 			b.ops = append(b.ops, cuda.MemOp{Kind: op.Kind, Addr: slot + op.Addr, Value: op.Value})
 		}
 	}
 }
 
 func (b *Batch) awaitEngine(ctx context.Context, r *request, untilMatched bool) error {
-	a := r.member.attachment.Load()
+	a := r.at
 	b.goal = callWait{waiter{a.roster, pending{r.claim, r.subject()}}, &a.client.slots.flags.Bell, untilMatched}
 	if err := b.goal.wait(ctx); err != nil {
 		return err

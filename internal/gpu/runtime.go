@@ -47,6 +47,15 @@ func System() (*Runtime, error) { return system() }
 // Count returns the number of visible GPUs.
 func (r *Runtime) Count() int { return len(r.driver.Devices()) }
 
+// CurrentDevice returns the GPU that the calling thread has chosen with cudaSetDevice.
+func (r *Runtime) CurrentDevice() (*Device, error) {
+	ordinal, err := r.driver.CurrentDevice()
+	if err != nil {
+		return nil, failed("asking for the current GPU", err)
+	}
+	return r.Device(ordinal)
+}
+
 // Device returns a visible GPU, the same value each time.
 func (r *Runtime) Device(ordinal int) (*Device, error) {
 	if ordinal < 0 || ordinal >= r.Count() {

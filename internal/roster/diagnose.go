@@ -34,7 +34,7 @@ func (r *Roster) Disagreement(s Subject) error {
 // which later ones belong together.
 func (r *Roster) transferDisagreement(s Subject) error {
 	mine, peer := s.Signature, int(s.Signature.Root)
-	if peer == call.AnyRank || s.Seq >= recorder.Depth {
+	if peer == call.AnyRank || mine.Kind.IsOneSided() || s.Seq >= recorder.Depth {
 		return nil
 	}
 	if first, _ := r.firstTransfer(r.Rank, mine.Kind, peer, s.Tag); first.ID.Seq != s.Seq {
@@ -113,9 +113,17 @@ func (r *Roster) Absent(seq uint64) []int {
 	return absent
 }
 
-// Crashed returns a rank that died or, failing that, one that aborted; or -1.
+// Fatal returns a rank whose departure fails the communicator though no call needs it, or -1.
+func (r *Roster) Fatal() int {
+	if r.Lenient {
+		return -1
+	}
+	return r.crashed()
+}
+
+// crashed returns a rank that died or, failing that, one that aborted; or -1.
 // The dead come first: an abort is often only the answer to a death.
-func (r *Roster) Crashed() int {
+func (r *Roster) crashed() int {
 	if r.Departures() == 0 {
 		return -1
 	}
@@ -135,18 +143,20 @@ func (r *Roster) find(p Presence) int {
 }
 
 // Missed returns a rank whose departure dooms a call that has not finished, or -1. A crash dooms
-// every call. A close dooms collectives, transfers with that rank, and a receive from any rank once
-// no other rank is left.
+// every call, unless the roster is lenient. A close dooms collectives, transfers with that rank, and
+// a receive from any rank once no other rank is left.
 //
 // The rank may have done its part just before it left, so callers look at the call once more.
 func (r *Roster) Missed(s call.Signature) int {
 	if r.Departures() == 0 {
 		return -1
 	}
-	switch crashed, peer := r.Crashed(), int(s.Root); {
-	case crashed >= 0:
+	crashed, peer := r.crashed(), int(s.Root)
+	needsAll := !s.Kind.IsTransfer() || (peer == call.AnyRank && r.Departures() >= r.Size()-1)
+	switch {
+	case crashed >= 0 && (needsAll || !r.Lenient):
 		return crashed
-	case !s.Kind.IsTransfer(), peer == call.AnyRank && r.Departures() >= r.Size()-1:
+	case needsAll:
 		return r.find(Closed)
 	case peer != call.AnyRank && r.Presence(peer) != Present:
 		return peer
@@ -157,7 +167,8 @@ func (r *Roster) Missed(s call.Signature) int {
 // Departure returns the error for a call, named by op, that needs a rank that has left.
 func (r *Roster) Departure(rank int, op string) error {
 	err := &fault.PeerError{Peer: r.Global[rank], Op: op, Remedy: "see that rank's output for the cause"}
-	switch r.Presence(rank) {
+	presence := r.Presence(rank)
+	switch err.Left = presence != Died; presence {
 	case Closed:
 		err.Cause, err.Remedy = "closed the communicator", "make the same calls on every rank before Close"
 	case Aborted:

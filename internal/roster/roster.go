@@ -64,6 +64,9 @@ type Config struct {
 	WarnAfter  time.Duration
 	Log        *slog.Logger
 	Crowding   Crowding
+	// Lenient is for programs whose ranks exit without closing: a crash then dooms only the calls
+	// that a close would.
+	Lenient bool
 }
 
 // A Roster is one rank's view. Its methods are safe for concurrent use unless they say otherwise.
@@ -112,6 +115,9 @@ func (r *Roster) ringAll() {
 
 // Presence returns the state of a rank.
 func (r *Roster) Presence(rank int) Presence { return Presence(r.seats[rank].presence.Load()) }
+
+// Left reports whether this rank has closed or aborted.
+func (r *Roster) Left() bool { return r.Presence(r.Rank) != Present }
 
 // Departures returns how many ranks are no longer present.
 func (r *Roster) Departures() int { return int(r.board.departures.Load()) }

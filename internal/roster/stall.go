@@ -14,6 +14,10 @@ type Waiter interface {
 	Awaited() (Subject, []int)
 }
 
+// LongestNap is how long a wait may go without asking its context for an error, which is the only
+// way to hear from a context that has no channel.
+const LongestNap = 400 * time.Millisecond
+
 // A Stall times a wait in which nothing moves. Its zero value starts at the first Review.
 type Stall struct {
 	since    time.Time
@@ -42,7 +46,7 @@ func (r *Roster) Review(ctx context.Context, s *Stall, w Waiter) (time.Duration,
 			"rank", r.Global[r.Rank], "call", op, "waited", waited.Round(time.Millisecond))
 	}
 	// Looking again now and then finds what rings no bell, such as a call given to the other engine.
-	nap := min(max(waited, time.Millisecond), 500*time.Millisecond)
+	nap := min(max(waited, time.Millisecond), LongestNap)
 	for _, limit := range [...]time.Duration{timeout, s.nextWarn} {
 		if limit > 0 {
 			nap = min(nap, limit-waited)

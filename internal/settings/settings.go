@@ -2,6 +2,7 @@
 package settings
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -12,11 +13,17 @@ import (
 	"github.com/tutti/tutti/internal/fault"
 )
 
+// TimeoutVariable names the setting that the NCCL drop-in honours only if it is given.
+const TimeoutVariable = "TUTTI_TIMEOUT"
+
 // Variables that `tutti run` sets for its ranks.
 const (
 	JobVariable    = "TUTTI_JOB"
 	SecretVariable = "TUTTI_SECRET" //nolint:gosec // the name of a variable, not a secret
 )
+
+// HomeVariable names the folder that holds the libraries. It is read before any of them is loaded.
+const HomeVariable = "TUTTI_HOME"
 
 // Values of Settings.GPULayout.
 const (
@@ -45,7 +52,7 @@ type Variable struct {
 
 // Variables lists every setting.
 var Variables = []Variable{
-	{"TUTTI_TIMEOUT", "10m", "how long a call waits for other ranks; 0 or off for ever",
+	{TimeoutVariable, "10m", "how long a call waits for other ranks; 0 or off for ever",
 		func(s *Settings, text string) error { return parseDuration(&s.Timeout, text) }},
 	{"TUTTI_WARN_AFTER", "10s", "how long a call waits before a warning names who is awaited; 0 or off for never",
 		func(s *Settings, text string) error { return parseDuration(&s.WarnAfter, text) }},
@@ -65,19 +72,30 @@ var Variables = []Variable{
 		}},
 	{"TUTTI_CACHE_SIZE", "1024", "how many dynamic GPU registrations a process keeps for each GPU",
 		func(s *Settings, text string) error { return parsePositive(&s.CacheSize, text) }},
+	{HomeVariable, "", "a folder that tutti build wrote, where the libraries are looked for first",
+		func(*Settings, string) error { return nil }},
 	{JobVariable, "", "the name under which a job's ranks meet, in place of a port; set by tutti run",
 		func(s *Settings, text string) error { s.Job = text; return nil }},
 	{SecretVariable, "", "a secret that ranks must share to join; set by tutti run",
 		func(s *Settings, text string) error { s.Secret = text; return nil }},
 }
 
-// Value returns the variable's text in the environment, or its default.
-func (v Variable) Value() string {
-	if text := strings.TrimSpace(os.Getenv(v.Name)); text != "" {
-		return text
+// Environ lists the environment. The C library replaces it, because Go only knows the copy that it
+// took when it started.
+var Environ = os.Environ
+
+// Getenv returns a variable's value without the space around it.
+func Getenv(name string) string {
+	for _, entry := range Environ() {
+		if value, ok := strings.CutPrefix(entry, name+"="); ok {
+			return strings.TrimSpace(value)
+		}
 	}
-	return v.Default
+	return ""
 }
+
+// Value returns the variable's text in the environment, or its default.
+func (v Variable) Value() string { return cmp.Or(Getenv(v.Name), v.Default) }
 
 // FromEnvironment parses the variables.
 func FromEnvironment() (Settings, error) {

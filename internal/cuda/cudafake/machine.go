@@ -111,6 +111,7 @@ func (m *Machine) describe(gpu, ordinal int) cuda.DeviceInfo {
 		PCI:        fmt.Sprintf("%04x:ca:00.0", gpu), // only the domain differs, as on some real machines
 		Major:      9,
 		Processors: 4,
+		Bandwidth:  1e12,
 		Memory:     m.cfg.MemoryBytes,
 	}
 }

@@ -76,6 +76,9 @@ func (p *Process) CanAccessPeer(ordinal, peer int) bool {
 	return p.m.cfg.PeerAccess && ordinal != peer && p.sees(ordinal) && p.sees(peer)
 }
 
+// CurrentDevice returns 0, since no thread chooses a GPU here.
+func (p *Process) CurrentDevice() (int, error) { return 0, nil }
+
 // Primary returns the same context at every call with one ordinal.
 func (p *Process) Primary(ordinal int) (cuda.Context, error) {
 	p.m.mu.Lock()

@@ -132,6 +132,10 @@ func (c *context) SyncStream(handle cuda.Stream) error {
 	})
 }
 
+func (c *context) SyncAll() error {
+	return c.call(func() error { return c.await(func() bool { return c.pending == 0 }) })
+}
+
 func (c *context) MemOps(handle cuda.Stream, ops []cuda.MemOp) error {
 	return c.queueOn(handle, func(s *stream) error {
 		for i, o := range ops {

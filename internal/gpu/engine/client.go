@@ -26,17 +26,19 @@ type client struct {
 
 // A member is one rank of one communicator.
 type member struct {
-	id     uint32
-	client *client
-	comm   *comm
-	rank   int
-	place  work.Place
+	id      uint32
+	client  *client
+	comm    *comm
+	rank    int
+	home    work.Post // what its windows belong to; only Place is set
+	windows map[int]work.Buffer
 }
 
 type comm struct {
 	id      call.ID
 	global  []int
-	members int
+	members map[*member]bool
+	links   map[[2]int]*link // by sender and receiver
 	matcher *work.Matcher[*post]
 }
 
@@ -88,6 +90,10 @@ func (e *engine) takeMessage(c *client, packet []byte, fds []int) error {
 		e.join(c, m)
 	case m.Kind == wire.Leave && c.members[m.Member] != nil:
 		e.leave(c.members[m.Member])
+	case m.Kind == wire.Expose:
+		c.members[m.Member].expose(m.Window, m.Ref)
+	case m.Kind == wire.Conceal:
+		c.members[m.Member].conceal(m.Window)
 	case m.Kind == wire.Deregister:
 		c.deregister(m.Key)
 	case m.Kind == wire.Define && m.Operation != nil:
@@ -125,11 +131,14 @@ func (e *engine) greet(c *client, m wire.Message, flags int) (err error) {
 func (e *engine) join(c *client, m wire.Message) {
 	group := e.comms[m.Comm]
 	if group == nil {
-		group = &comm{id: m.Comm, global: m.Global, matcher: work.NewMatcher[*post](m.Global)}
+		group = &comm{
+			id: m.Comm, global: m.Global, matcher: work.NewMatcher[*post](m.Global),
+			members: map[*member]bool{}, links: map[[2]int]*link{},
+		}
 		e.comms[m.Comm] = group
 	}
-	group.members++
-	c.members[m.Member] = &member{m.Member, c, group, m.Rank, work.PlaceOf(c.device.GPU, m.Rank, m.Layout)}
+	joined := &member{m.Member, c, group, m.Rank, work.Post{Place: work.PlaceOf(c.device.GPU, m.Rank, m.Layout)}, map[int]work.Buffer{}}
+	c.members[m.Member], group.members[joined] = joined, true
 }
 
 // leave forgets a member's calls. Those of other ranks that needed them wait until their own ranks,
@@ -150,7 +159,10 @@ func (e *engine) leave(m *member) {
 			}
 		}
 	}
-	if m.comm.members--; m.comm.members == 0 {
+	for window := range m.windows {
+		m.conceal(window)
+	}
+	if delete(m.comm.members, m); len(m.comm.members) == 0 {
 		delete(e.comms, m.comm.id)
 	}
 	e.tidy()

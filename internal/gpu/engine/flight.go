@@ -27,10 +27,15 @@ type flight struct {
 // launch starts every operation whose streams have all reached it. Those that lead to the same GPU
 // share a flight, so the transfers of a group become one kernel.
 func (e *engine) launch() (launched bool) {
+	// Looking at later calls first keeps the calls of one stream in order: if a stream has reached
+	// one, it is then seen to have reached those before it.
+	for i := len(e.waiting) - 1; i >= 0; i-- {
+		e.waiting[i].reached = e.waiting[i].ready()
+	}
 	var f *flight
 	kept := e.waiting[:0]
 	for _, op := range e.waiting {
-		if !op.ready() || !op.claim() {
+		if !op.reached || !op.claim() {
 			kept = append(kept, op)
 			continue
 		}
@@ -62,6 +67,10 @@ func (op operation) ready() bool {
 
 // claim stops the ranks from withdrawing the operation, unless one already has.
 func (op operation) claim() bool {
+	wait := op.signalWait()
+	if wait != nil && wait.starved() {
+		return false
+	}
 	for i, p := range op.match.Posts {
 		if p.abandoned || !p.ticket.Move(wire.Armed, wire.Running) {
 			for _, claimed := range op.match.Posts[:i] {
@@ -73,6 +82,12 @@ func (op operation) claim() bool {
 	for _, p := range op.match.Posts {
 		p.running = true
 		p.ticket.Ready.Store(0)
+		if p.scalarInSlot {
+			p.Scalar = p.ticket.Scalar.Load()
+		}
+	}
+	if wait != nil {
+		wait.link().delivered -= wait.Scalar
 	}
 	return true
 }
@@ -139,6 +154,9 @@ func (e *engine) land() (landed bool) {
 func (e *engine) finish(op operation, err error) {
 	captured, next := op.match.Posts[0].Signature.Memory == call.Captured, wire.Complete
 	if err == nil {
+		if first := op.match.Posts[0]; first.Signature.Kind == call.Put {
+			e.deliver(first)
+		}
 		for _, p := range op.match.Posts { // first, since the streams are waiting for nothing else
 			p.ticket.Done.Store(wire.Finished)
 		}

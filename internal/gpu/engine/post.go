@@ -14,11 +14,13 @@ import (
 // A post is a rank's call, which pins its client and its regions until it is retired.
 type post struct {
 	work.Post
-	member    *member
-	ticket    wire.Ticket
-	buffers   []work.Buffer // backs Dsts and Srcs
-	running   bool
-	abandoned bool // its member has left
+	member       *member
+	ticket       wire.Ticket
+	buffers      []work.Buffer // backs Dsts and Srcs
+	scalarInSlot bool
+	due          uint64 // of a wait for signals: how many its link has been asked for, these included
+	running      bool
+	abandoned    bool // its member has left
 }
 
 func (p *post) Posted() *work.Post { return &p.Post }
@@ -26,8 +28,9 @@ func (p *post) Posted() *work.Post { return &p.Post }
 // An operation is a match. A post in it becomes nil when its rank gives it up, and then the
 // operation can never run.
 type operation struct {
-	comm  *comm
-	match *work.Match[*post]
+	comm    *comm
+	match   *work.Match[*post]
+	reached bool // by all its streams, when launch last looked
 }
 
 var errMalformed = errors.New("the GPU engine got a malformed call")
@@ -58,8 +61,9 @@ func (e *engine) takePost(m *member, header *wire.Post, refs []wire.Ref) {
 	p.member, p.ticket = m, wire.Ticket{Slot: &c.flags.Slots[header.Slot], Use: header.Use}
 	p.Post = work.Post{
 		Rank: m.rank, Signature: header.Signature, Seq: header.ID.Seq, Tag: int(header.Tag), Scalar: header.Scalar,
-		Place: m.place, Stager: p,
+		Place: m.home.Place, Stager: p,
 	}
+	p.scalarInSlot = header.ScalarInSlot
 	if header.Signature.Kind == call.Custom {
 		p.Operation = c.operations[header.Signature.Count]
 	}
@@ -79,8 +83,10 @@ func (e *engine) takePost(m *member, header *wire.Post, refs []wire.Ref) {
 		p.buffers = append(p.buffers, b)
 	}
 	p.Dsts, p.Srcs = p.buffers[:header.Dsts], p.buffers[header.Dsts:]
-	if match := m.comm.matcher.Add(p); match != nil {
-		e.admit(operation{m.comm, match})
+	if p.Signature.Kind.IsOneSided() {
+		e.admitOneSided(p)
+	} else if match := m.comm.matcher.Add(p); match != nil {
+		e.admit(operation{comm: m.comm, match: match})
 	}
 }
 
@@ -91,10 +97,14 @@ func (e *engine) admit(op operation) {
 		return
 	}
 	for _, p := range op.match.Posts {
-		p.ticket.SetMatched(op.match.Posts[0].Rank)
-		p.member.client.flags.Bell.Ring()
+		p.setMatched(op.match.Posts[0].Rank)
 	}
 	e.waiting = append(e.waiting, op)
+}
+
+func (p *post) setMatched(sender int) {
+	p.ticket.SetMatched(sender)
+	p.member.client.flags.Bell.Ring()
 }
 
 // fail tells the ranks of an operation, which then free their own streams.
@@ -148,6 +158,8 @@ func (e *engine) tidy() {
 		}
 		if left == 0 {
 			e.discard(op)
+		} else if wait := op.signalWait(); wait != nil {
+			wait.publishStarved()
 		} else {
 			op.publishAwaited()
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tutti/tutti/internal/cuda"
 	"github.com/tutti/tutti/internal/gpu/wire"
+	"github.com/tutti/tutti/internal/settings"
 	"github.com/tutti/tutti/internal/transport/shm"
 )
 
@@ -22,6 +23,10 @@ const (
 	marker      = "TUTTI_GPU_ENGINE=1"
 	listenerFD  = 3
 )
+
+// Executable is the program that runs this package's init. Where the package is part of a shared
+// library, that library names a program which loads it.
+var Executable = "/proc/self/exe"
 
 func init() {
 	if len(os.Args) != 1 || os.Args[0] != processName || !slices.Contains(os.Environ(), marker) {
@@ -47,8 +52,8 @@ func Spawn(listener wire.Socket) error {
 	file := os.NewFile(uintptr(listener), "listener")
 	defer file.Close() //nolint:errcheck // nothing was written
 	cmd := &exec.Cmd{
-		Path: "/proc/self/exe", Args: []string{processName},
-		Env:        append(slices.DeleteFunc(os.Environ(), hidesGPUs), marker),
+		Path: Executable, Args: []string{processName},
+		Env:        append(slices.DeleteFunc(settings.Environ(), hidesGPUs), marker),
 		Stderr:     os.Stderr,
 		ExtraFiles: []*os.File{file},
 		// It serves other ranks too, so signals to this rank's process group must not reach it.

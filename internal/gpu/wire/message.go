@@ -19,6 +19,8 @@ const (
 	Leave      Kind = "leave"      // Member
 	Register   Kind = "register"   // Key, and Handle or Pieces with their descriptors; More if pieces follow
 	Deregister Kind = "deregister" // Key
+	Expose     Kind = "expose"     // Member, Window, Ref
+	Conceal    Kind = "conceal"    // Member, Window
 	Define     Kind = "define"     // Operation; more of its PTX may follow
 	Staged     Kind = "staged"     // Error
 )
@@ -43,6 +45,8 @@ type Message struct {
 	Global    []int           `json:",omitzero"`
 	Layout    string          `json:",omitzero"`
 	Key       uint64          `json:",omitzero"`
+	Window    int             `json:",omitzero"`
+	Ref       Ref             `json:",omitzero"`
 	Handle    cuda.IPCHandle  `json:",omitzero"`
 	Pieces    []uint64        `json:",omitzero"` // sizes
 	More      bool            `json:",omitzero"`
@@ -57,14 +61,16 @@ const PostMark = 0
 // A Post announces a call. It travels as its memory, followed by that of its Refs: the
 // destinations, then the sources. A packet may hold several.
 type Post struct {
-	Mark       uint32
-	Member     uint32
-	ID         call.ID
-	Signature  call.Signature
-	Scalar     uint64
-	Slot, Use  uint32
-	Dsts, Srcs uint16
-	Tag        int32
+	Mark         uint16
+	ScalarInSlot bool
+	_            byte
+	Member       uint32
+	ID           call.ID
+	Signature    call.Signature
+	Scalar       uint64
+	Slot, Use    uint32
+	Dsts, Srcs   uint16
+	Tag          int32
 }
 
 // A Ref is a buffer within a registration. With Key 0 the memory cannot be exported, and Offset is

@@ -35,7 +35,9 @@ type Slot struct {
 	Runs     atomic.Uint32
 	GivenUp  atomic.Uint32 // set by a rank that waits to withdraw, so that a staged call ends early
 	// Awaited lists, each plus one, some ranks whose streams have yet to reach a matched call.
-	Awaited   [16]atomic.Uint32
+	// For a wait for signals it is the peer, if those have not come.
+	Awaited   [14]atomic.Uint32
+	Scalar    atomic.Uint64 // copied here by the stream before it sets Ready, if the post says so
 	Tombstone cuda.Tombstone
 }
 
@@ -48,8 +50,9 @@ const (
 
 // Offsets in a Slot, for stream operations.
 const (
-	DoneOffset  = cuda.Ptr(unsafe.Offsetof(Slot{}.Done))
-	ReadyOffset = cuda.Ptr(unsafe.Offsetof(Slot{}.Ready))
+	DoneOffset   = cuda.Ptr(unsafe.Offsetof(Slot{}.Done))
+	ReadyOffset  = cuda.Ptr(unsafe.Offsetof(Slot{}.Ready))
+	ScalarOffset = cuda.Ptr(unsafe.Offsetof(Slot{}.Scalar))
 )
 
 // A Phase is how far a call has come.

@@ -72,6 +72,13 @@ func (m *Matcher[P]) Add(poster P) *Match[P] {
 	return match
 }
 
+// Alone returns the match of a one-sided call.
+func (m *Matcher[P]) Alone(poster P) *Match[P] {
+	match := m.newMatch(1)
+	match.Posts[0] = poster
+	return match
+}
+
 func pairs(send, recv *Post) bool {
 	return send.Tag == recv.Tag && (recv.Signature.Root == call.AnyRank || int(recv.Signature.Root) == send.Rank)
 }

@@ -41,7 +41,7 @@ func Add[P Poster](p *Plan, match *Match[P]) {
 func (p *Plan) add(posts []*Post) {
 	s := posts[0].Signature
 	switch s.Kind {
-	case call.Barrier:
+	case call.Barrier, call.GetSignal:
 		return
 	case call.Custom:
 		p.custom = append(p.custom, posts...)
@@ -51,6 +51,8 @@ func (p *Plan) add(posts []*Post) {
 	switch s.Kind {
 	case call.Send:
 		p.copy(posts[0].Srcs[0], p.one(posts[1].Dsts[0]))
+	case call.Put:
+		p.copy(posts[0].Srcs[0], p.one(posts[0].Dsts[0]))
 	case call.AllReduce:
 		p.reduce(posts, 0, p.dsts(posts, 0, nbytes))
 	case call.Reduce:
