@@ -12,7 +12,7 @@ import (
 // layers lists the packages from the top down. A package takes in those beneath its folder.
 var layers = [][]string{
 	{"cmd", "examples"},
-	{"internal/launch", "internal/bench", "internal/dist", "internal/capi", "internal/nccl"},
+	{"internal/launch", "internal/bench", "internal/dist", "internal/capi", "internal/nccl", "internal/ranktest"},
 	{"sim"},
 	{"."},
 	{"internal/core"},

@@ -1,33 +1,22 @@
 package tutti_test
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"os/exec"
-	"reflect"
-	"regexp"
-	goruntime "runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
 	"go.uber.org/goleak"
 
 	"github.com/tutti/tutti"
-	"github.com/tutti/tutti/internal/cuda"
 	"github.com/tutti/tutti/internal/cuda/cudafake"
 	"github.com/tutti/tutti/internal/gpu"
-	"github.com/tutti/tutti/internal/gpu/engine"
-	"github.com/tutti/tutti/internal/gpu/wire"
+	"github.com/tutti/tutti/internal/ranktest"
 	"github.com/tutti/tutti/internal/transcript"
 )
 
@@ -91,8 +80,6 @@ func each(t *testing.T, worlds []world, size int, body func(r *rank), opts ...tu
 	}
 }
 
-const childVariable = "TUTTI_TEST_CHILD"
-
 // run may be called once in a test, and nothing that follows it may depend on body.
 func (w world) run(t *testing.T, size int, body func(r *rank), opts ...tutti.Option) {
 	if _, err := tutti.DeviceCount(); w.card && err != nil {
@@ -101,16 +88,10 @@ func (w world) run(t *testing.T, size int, body func(r *rank), opts ...tutti.Opt
 	if w.layout != "" {
 		opts = append(opts, tutti.WithGPULayout(w.layout))
 	}
-	switch {
-	case !w.processes:
+	if w.processes {
+		ranktest.InProcesses(t, size, func(index int) { (&rank{TB: t, world: w, index: index}).live(body, opts) })
+	} else {
 		w.runGoroutines(t, size, body, opts)
-	case os.Getenv(childVariable) == "":
-		runChildren(t, size)
-	default:
-		index, _ := strconv.Atoi(os.Getenv("RANK"))
-		var wg sync.WaitGroup // stop ends a goroutine, which must not be the test's own
-		wg.Go(func() { (&rank{TB: t, world: w, index: index}).live(body, opts) })
-		wg.Wait()
 	}
 }
 
@@ -148,16 +129,7 @@ func (w world) runGoroutines(t *testing.T, size int, body func(r *rank), opts []
 // simulate gives the ranks devices on a fake machine, whose engine is a goroutine.
 func simulate(t *testing.T, cfg cudafake.Config, ranks []*rank, perProcess int) (stop func()) {
 	cfg.Kernel, cfg.GPUs = emulate, max(cfg.GPUs, 1)
-	machine := cudafake.NewMachine(cfg)
-	var engines sync.WaitGroup
-	var latest atomic.Pointer[cudafake.Process]
-	start := func(listener wire.Socket) error {
-		process := machine.NewProcess()
-		latest.Store(process)
-		host := engine.Host{Load: func() (cuda.Driver, error) { return process, nil }, Yield: goruntime.Gosched, PIDFD: -1}
-		engines.Go(func() { _ = engine.Serve(listener, host) })
-		return nil
-	}
+	machine := ranktest.NewMachine(cfg)
 	var process *cudafake.Process
 	var runtime *gpu.Runtime
 	for i, r := range ranks {
@@ -170,76 +142,22 @@ func simulate(t *testing.T, cfg cudafake.Config, ranks []*rank, perProcess int) 
 			if perProcess == 1 {
 				visible = visible[:1]
 			}
-			process = machine.NewProcess(visible...)
-			runtime = gpu.NewRuntime(process, start)
+			process, runtime = machine.Start(visible...)
 		}
-		r.fake, r.engine = process, latest.Load
+		r.fake, r.engine = process, machine.Engine
 		r.dev = (*tutti.Device)(must(runtime.Device(i % perProcess % runtime.Count()))(t))
 	}
-	return func() {
-		engines.Wait()
-		for _, violation := range machine.Violations() {
-			t.Error(violation)
-		}
-		machine.Close()
-	}
+	return func() { machine.Finish(t) }
 }
 
-// runChildren runs the current test again in a process for each rank.
-func runChildren(t *testing.T, size int) {
-	var pattern []string
-	for part := range strings.SplitSeq(t.Name(), "/") {
-		pattern = append(pattern, "^"+regexp.QuoteMeta(part)+"$")
-	}
-	env := []string{childVariable + "=1", fmt.Sprint("WORLD_SIZE=", size), fmt.Sprintf("TUTTI_JOB=test-%d-%d", os.Getpid(), time.Now().UnixNano())}
-	var wg sync.WaitGroup
-	for i := range size {
-		cmd := exec.Command(os.Args[0], "-test.run="+strings.Join(pattern, "/"), "-test.timeout=3m", "-test.v")
-		cmd.Env = slices.Concat(os.Environ(), env, []string{fmt.Sprint("RANK=", i), "GORACE=atexit_sleep_ms=0"})
-		cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-		wg.Go(func() {
-			output, err := cmd.CombinedOutput()
-			if passed := err == nil && bytes.Contains(output, []byte("--- PASS: "+t.Name()+" ")); !passed && !bytes.Contains(output, []byte(lastWords)) {
-				t.Errorf("rank %d: %v\n%s", i, err, output)
-			}
-			for _, line := range regexp.MustCompile(`measured: .*`).FindAll(output, -1) {
-				t.Logf("%s", line)
-			}
-		})
-	}
-	wg.Wait()
-}
-
-const lastWords = "dying on purpose"
+func (r *rank) Index() int { return r.index }
 
 // die kills the rank's process.
-func (r *rank) die() {
-	if !r.Failed() {
-		fmt.Println(lastWords)
-	}
-	r.ok(syscall.Kill(os.Getpid(), syscall.SIGKILL))
-	select {}
-}
+func (r *rank) die() { ranktest.Die(r) }
 
-func must[T any](value T, err error) func(testing.TB) T {
-	return func(t testing.TB) T {
-		t.Helper()
-		if err != nil {
-			stop(t, "%v", err)
-		}
-		return value
-	}
-}
+var stop, eventually = ranktest.Stop, ranktest.Eventually
 
-// stop is Fatalf for any goroutine of a test.
-func stop(t testing.TB, format string, args ...any) {
-	t.Helper()
-	if r, ok := t.(*rank); ok {
-		format = fmt.Sprintf("rank %d: %s", r.index, format)
-	}
-	t.Errorf(format, args...)
-	goruntime.Goexit()
-}
+func must[T any](value T, err error) func(testing.TB) T { return ranktest.Must(value, err) }
 
 func (r *rank) ok(err error) {
 	r.Helper()
@@ -269,17 +187,5 @@ func failure[E error](t testing.TB, err error, words ...string) E {
 
 func equal[T any](t testing.TB, what string, got, want T) {
 	t.Helper()
-	if !reflect.DeepEqual(got, want) {
-		stop(t, "%s is %v, want %v", what, got, want)
-	}
-}
-
-// eventually waits for what must happen without any help.
-func eventually(t testing.TB, what string, happened func() bool) {
-	t.Helper()
-	for start := time.Now(); !happened(); time.Sleep(time.Millisecond) {
-		if time.Since(start) > 30*time.Second {
-			stop(t, "still waiting for %s", what)
-		}
-	}
+	ranktest.Equal(t, what, got, want)
 }
