@@ -20,13 +20,18 @@ import (
 )
 
 func infoCommand() *cobra.Command {
-	var asJSON bool
+	var asJSON, ncclPath bool
 	command := &cobra.Command{
 		Use:     "info",
 		Short:   "Show CPU features, GPUs, transports and settings",
-		Example: "  tutti info\n  TUTTI_SIMD=go tutti info --json",
+		Example: "  tutti info\n  TUTTI_SIMD=go tutti info --json\n  LD_PRELOAD=$(tutti info --nccl-path) torchrun --nproc-per-node 2 train.py",
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
+			if err := exclude(command.Flags(), "nccl-path", "it prints only a path", "json"); err != nil {
+				return err
+			} else if ncclPath {
+				return printDropIn(command.OutOrStdout())
+			}
 			// A bad setting is reported after the list, which helps to mend it.
 			parsed, badSetting := settings.FromEnvironment()
 			m := describeMachine(parsed)
@@ -44,7 +49,21 @@ func infoCommand() *cobra.Command {
 		},
 	}
 	command.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	command.Flags().BoolVar(&ncclPath, "nccl-path", false, "print only the path of Tutti's libnccl.so.2, for LD_PRELOAD")
 	return command
+}
+
+func printDropIn(w io.Writer) error {
+	path, err := dist.FindDropIn()
+	if err == nil && !launch.Preloadable(path) {
+		err = fmt.Errorf("LD_PRELOAD cannot hold %q, because of a space, colon or dollar sign; set %s to a link without one, or use `tutti run`",
+			path, settings.HomeVariable)
+	}
+	if err != nil {
+		return exit{launch.StatusFailed, err}
+	}
+	_, err = fmt.Fprintln(w, path)
+	return written(err)
 }
 
 type machine struct {
@@ -57,6 +76,8 @@ type machine struct {
 	CUDA        string    `json:"cuda_version,omitempty"`
 	GPUs        []gpu     `json:"gpus"`
 	NoGPU       string    `json:"no_gpu_reason,omitempty"`
+	NCCL        string    `json:"nccl_path,omitempty"`
+	NoNCCL      string    `json:"no_nccl_reason,omitempty"`
 	Transports  []string  `json:"transports"`
 	Settings    []setting `json:"settings"`
 }
@@ -89,6 +110,10 @@ func describeMachine(parsed settings.Settings) *machine {
 		Transports:  []string{"shm"},
 	}
 	m.findGPUs()
+	var err error
+	if m.NCCL, err = dist.FindDropIn(); err != nil {
+		m.NoNCCL = err.Error()
+	}
 	for _, v := range settings.Variables {
 		value := v.Value()
 		if v.Name == settings.SecretVariable && value != "" {
@@ -141,6 +166,7 @@ func (m *machine) writeText(w io.Writer) error {
 			fmt.Fprintf(table, "\t%s\n", g.Problem)
 		}
 	}
+	fmt.Fprintf(table, "Drop-in NCCL\t%s\n", cmp.Or(m.NCCL, "none: "+m.NoNCCL))
 	fmt.Fprintf(table, "Transports\t%s\n\nSettings\n", strings.Join(m.Transports, " "))
 	for _, s := range m.Settings {
 		fmt.Fprintf(table, "  %s\t%s\t%s\n", s.Name, cmp.Or(s.Value, "(unset)"), s.Help)

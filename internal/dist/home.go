@@ -25,11 +25,15 @@ const (
 	engineFile = "lib/tutti/tutti-gpu-engine"
 )
 
-// FindDropIn returns the absolute path of Tutti's libnccl.so.2. It looks in TUTTI_HOME, in the home
-// that holds this executable, and in the user's home for this version.
+// FindDropIn returns the absolute path of Tutti's libnccl.so.2. It looks in TUTTI_HOME or, without
+// that, in the home that holds this executable and then in the user's home for this version.
 func FindDropIn() (string, error) {
+	homes := []string{ownHome(), userHome(Version())}
 	named := os.Getenv(settings.HomeVariable)
-	for _, home := range []string{named, ownHome(), userHome(Version())} {
+	if named != "" {
+		homes = []string{named}
+	}
+	for _, home := range homes {
 		if path := filepath.Join(home, DropInFile); home != "" && exists(path) {
 			return filepath.Abs(path)
 		}

@@ -35,11 +35,16 @@ func Report(job, secret string, rank int, err error) {
 	if job == "" || err == nil {
 		return
 	}
-	conn, dialErr := net.DialUnix("unixgram", nil, address(job, secret))
-	if dialErr != nil {
-		return
+	_ = send(address(job, secret), append(binary.LittleEndian.AppendUint32(nil, uint32(rank)), fault.Encode(err, rank)...))
+}
+
+func send(to *net.UnixAddr, datagram []byte) error {
+	conn, err := net.DialUnix("unixgram", nil, to)
+	if err != nil {
+		return err
 	}
 	defer conn.Close() //nolint:errcheck // a datagram is sent whole or not at all
 	_ = conn.SetWriteDeadline(time.Now().Add(sendLimit))
-	_, _ = conn.Write(append(binary.LittleEndian.AppendUint32(nil, uint32(rank)), fault.Encode(err, rank)...))
+	_, err = conn.Write(datagram)
+	return err
 }

@@ -3,6 +3,7 @@ package hotline
 import (
 	"crypto/rand"
 	"errors"
+	"io"
 	"net"
 	"os"
 	"reflect"
@@ -78,6 +79,18 @@ func TestReportGivesUpOnAStalledLauncher(t *testing.T) {
 	}
 	if got, err := l.Next(); err != nil || !reflect.DeepEqual(got.Err, died) {
 		t.Errorf("got %v, %v", got, err)
+	}
+}
+
+func TestFinishKeepsQueuedReports(t *testing.T) {
+	l, job := listen(t)
+	Report(job, secret, 1, died)
+	l.Finish()
+	if got, err := l.Next(); err != nil || got.Rank != 1 {
+		t.Errorf("got %v, %v; want the report of rank 1", got, err)
+	}
+	if got, err := l.Next(); !errors.Is(err, io.EOF) {
+		t.Errorf("got %v, %v; want the end", got, err)
 	}
 }
 

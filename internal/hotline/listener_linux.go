@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"io"
 	"net"
 	"os"
 	"syscall"
@@ -41,7 +42,8 @@ func Listen(job, secret string) (*Listener, error) {
 	return &Listener{conn: conn.(*net.UnixConn), user: os.Getuid()}, nil
 }
 
-// Next waits for a report from a process of this user. It fails once the listener is closed.
+// Next waits for a report from a process of this user. It fails once the listener is closed, and
+// with io.EOF when it has returned every report that came before Finish.
 func (l *Listener) Next() (Fault, error) {
 	datagram := make([]byte, rankBytes+fault.MaxEncoded)
 	// The credentials come first and fill this, so the kernel discards any descriptors sent along.
@@ -51,9 +53,23 @@ func (l *Listener) Next() (Fault, error) {
 		if err != nil {
 			return Fault{}, err
 		}
-		if n > rankBytes && sentBy(control[:controlBytes], l.user) {
+		if !sentBy(control[:controlBytes], l.user) {
+			continue
+		}
+		if n == 0 {
+			return Fault{}, io.EOF
+		}
+		if n > rankBytes {
 			return Fault{int(int32(binary.LittleEndian.Uint32(datagram))), fault.Decode(datagram[rankBytes:n])}, nil
 		}
+	}
+}
+
+// Finish marks the end of the reports, with an empty datagram behind those that are queued. If that
+// cannot be sent, it closes the listener, so Next ends either way.
+func (l *Listener) Finish() {
+	if err := send(l.conn.LocalAddr().(*net.UnixAddr), nil); err != nil {
+		_ = l.Close()
 	}
 }
 

@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tutti/tutti/internal/hotline"
+	"github.com/tutti/tutti/internal/settings"
 	"github.com/tutti/tutti/internal/transcript"
 )
 
@@ -21,9 +23,15 @@ const (
 	patience    = 30 * time.Second // only a hang takes this long
 )
 
-// TestMain lets the test binary stand in for the tutti command.
+// TestMain lets the test binary stand in for the tutti command and, as `$SELF report NAME`, for a
+// rank's drop-in that has met one of the faults.
 func TestMain(m *testing.M) {
 	SuperviseIfAsked()
+	if len(os.Args) == 3 && os.Args[1] == "report" {
+		rank, _ := strconv.Atoi(os.Getenv("RANK"))
+		hotline.Report(os.Getenv(settings.JobVariable), os.Getenv(settings.SecretVariable), rank, faults[os.Args[2]])
+		os.Exit(0)
+	}
 	if text := os.Getenv(jobVariable); text != "" {
 		var job Job
 		if err := json.Unmarshal([]byte(text), &job); err != nil {
@@ -53,7 +61,7 @@ type launcher struct {
 }
 
 // start runs job, in parallel with other tests, with "input" on its standard input.
-func start(t *testing.T, job Job) *launcher {
+func start(t *testing.T, job Job, env ...string) *launcher {
 	t.Helper()
 	t.Parallel()
 	text, err := json.Marshal(job)
@@ -61,7 +69,8 @@ func start(t *testing.T, job Job) *launcher {
 	self, err := os.Executable()
 	must(t, err)
 	l := &launcher{Cmd: exec.Command(self), t: t}
-	l.Env = append(os.Environ(), jobVariable+"="+string(text), "GORACE=atexit_sleep_ms=0")
+	l.Env = append(os.Environ(), jobVariable+"="+string(text), "GORACE=atexit_sleep_ms=0", "SELF="+self)
+	l.Env = append(l.Env, env...)
 	l.Dir = t.TempDir()
 	l.Stdin = strings.NewReader("input\n")
 	l.Stderr = &l.stderr

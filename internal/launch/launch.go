@@ -39,12 +39,15 @@ const supervisorVariable = "_TUTTI_SUPERVISOR"
 
 // A Job describes the ranks to start.
 type Job struct {
-	Command    []string // the program and its arguments
+	Command    []string // the program or Python script, and its arguments
+	Module     bool     // Command begins with a Python module instead
+	NCCL       string   // NCCLAuto, NCCLTutti or NCCLKeep; empty means the last
 	Ranks      int
 	GPUs       int           // how many are visible; no node is given more ranks than this
 	MasterPort int           // 0 for any free port
 	Bind       bool          // pin each rank to its share of the CPUs
 	KillAfter  time.Duration // how long a rank that was told to stop may take
+	Patient    bool          // allow that long even after a failure, when the job otherwise ends within a second
 
 	// Plain is for ranks that speak for the launcher: their output is not tagged, one that exits
 	// with an error is trusted to have said why, and a closed output ends the job quietly.
@@ -54,16 +57,20 @@ type Job struct {
 // An order is what the launcher sends first on the lifeline. Signals follow.
 type order struct {
 	Job
-	Path string // of Command[0]
+	Path   string // of Command[0]
+	DropIn string // the library to preload, if any
 }
 
 // Run runs job on this process's standard streams and returns the exit status. An error, which the
 // caller should print, comes with a status other than StatusOK; failures of ranks are already
 // reported. The program's main function must begin with a call of SuperviseIfAsked.
 func Run(job Job) (status int, err error) {
-	o, err := prepare(job)
+	o, warnings, err := prepare(job)
 	if err != nil {
 		return StatusUsage, err
+	}
+	for _, warning := range warnings {
+		fmt.Fprintln(os.Stderr, "tutti: warning:", warning)
 	}
 	signals := make(chan os.Signal, 16)
 	signal.Notify(signals, append(stopSignals(), syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGTSTP, syscall.SIGCONT)...)
@@ -97,22 +104,28 @@ func Run(job Job) (status int, err error) {
 	}
 }
 
-func prepare(job Job) (order, error) {
+func prepare(job Job) (o order, warnings []string, err error) {
 	switch {
 	case len(job.Command) == 0:
-		return order{}, errors.New("no program to run; name one after the flags")
+		return o, nil, errors.New("no program to run; name one after the flags")
 	case job.Ranks < 1 || job.Ranks > MaxRanks:
-		return order{}, fmt.Errorf("cannot start %d ranks; give a number from 1 to %d", job.Ranks, MaxRanks)
+		return o, nil, fmt.Errorf("cannot start %d ranks; give a number from 1 to %d", job.Ranks, MaxRanks)
 	case job.KillAfter < 0:
-		return order{}, fmt.Errorf("--kill-after is %v; give a duration of 0 or more", job.KillAfter)
+		return o, nil, fmt.Errorf("--kill-after is %v; give a duration of 0 or more", job.KillAfter)
 	}
-	path, err := exec.LookPath(job.Command[0])
-	if lookup := (*exec.Error)(nil); errors.As(err, &lookup) {
-		return order{}, fmt.Errorf("cannot run %q: %w; give the path of an executable, or an interpreter before a script",
-			job.Command[0], lookup.Err)
+	o.Job = job
+	if o.Command, o.Path, err = resolve(job); err != nil {
+		return o, nil, err
 	}
-	job.MasterPort, err = freePort(job.MasterPort)
-	return order{job, path}, err
+	warnings = nestingWarnings(o.Command)
+	var missing string
+	if o.DropIn, missing, err = chooseDropIn(job); err != nil {
+		return o, nil, err
+	} else if missing != "" {
+		warnings = append(warnings, missing)
+	}
+	o.MasterPort, err = freePort(job.MasterPort)
+	return o, warnings, err
 }
 
 func startSupervisor() (supervisor *exec.Cmd, lifeline *os.File, err error) {

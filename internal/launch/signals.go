@@ -5,7 +5,6 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
-	"time"
 )
 
 // stopSignals returns the signals that end a job. Under nohup a hang-up is not one of them.
@@ -77,7 +76,7 @@ func (s *supervisor) stop(sig syscall.Signal) {
 			s.report(first)
 		}
 		s.stopping, s.stopped = true, s.running()
-		s.terminate, s.kill = nil, time.After(s.KillAfter)
+		s.terminate, s.kill = nil, s.allow(s.KillAfter)
 	}
 	for _, r := range s.ranks {
 		r.signal(sig)

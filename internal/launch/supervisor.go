@@ -10,11 +10,16 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/tutti/tutti/internal/hotline"
 )
 
 const (
 	// survivorGrace lets the other ranks notice a failure and print their own errors.
-	survivorGrace = time.Second
+	survivorGrace = 700 * time.Millisecond
+	// failureLimit is when whatever still runs after a failure is killed. A rank that waits for a held
+	// stream never gets to its handler of SIGTERM, and the kernel may need another second to free GPUs.
+	failureLimit = time.Second
 	// helperGrace lets what the ranks started, such as the GPU engine, end by itself after them.
 	helperGrace = time.Second
 	// outputGrace bounds the wait for a stalled reader of the output, once the user wants out.
@@ -31,13 +36,17 @@ type supervisor struct {
 	signals  <-chan syscall.Signal // SIGKILL means that the launcher is gone
 	childEnd chan os.Signal
 	exits    *exitLog
-	notices  chan string // to stderr
+	hotline  *hotline.Listener
+	faults   <-chan hotline.Fault // nil once closed
+	notices  chan string          // to stderr
 	output   sync.WaitGroup
 
 	ranks       []*rank
 	failed      []*rank // those that failed by themselves, earliest first
 	first       *rank   // the failure that was reported
-	stopped     []*rank // those that were running when told to stop
+	fault       *reportedFault
+	failedAt    time.Time // when the first failure or fault became known
+	stopped     []*rank   // those that were running when told to stop
 	stopping    bool
 	interrupted bool // the user has asked for the job to end
 
@@ -83,11 +92,12 @@ func supervise() (status int, err error) {
 		return StatusFailed, err
 	}
 	s.watch()
+	s.closeHotline()
 	if s.awaitHelpers() {
 		killChildren(everyone)
 	}
 	s.conclude()
-	if slices.ContainsFunc(s.ranks, func(r *rank) bool { return !r.ended || r.failed() }) {
+	if s.fault != nil || slices.ContainsFunc(s.ranks, func(r *rank) bool { return !r.ended || r.failed() }) {
 		return StatusFailed, nil
 	}
 	return StatusOK, nil
@@ -106,6 +116,14 @@ func (s *supervisor) start() error {
 		return err
 	}
 	env := jobEnvironment(s.Job, os.Environ())
+	if s.DropIn != "" {
+		if err := env.preload(s.DropIn); err != nil {
+			return err
+		}
+	}
+	if err := s.openHotline(env); err != nil {
+		return err
+	}
 	for number := range s.Ranks {
 		stdin := nothing
 		if number == 0 {
@@ -131,10 +149,12 @@ func (s *supervisor) watch() {
 			s.collect()
 		case <-s.reconsider:
 			s.collect()
+		case f, open := <-s.faults:
+			s.hear(f, open)
 		case <-s.terminate:
 			s.stop(syscall.SIGTERM)
 		case <-s.kill:
-			s.notices <- fmt.Sprintf("killing the ranks that still run after %v", s.KillAfter)
+			s.notices <- "killing the ranks that still run; --kill-after allows them more time"
 			s.stop(syscall.SIGKILL)
 			return
 		case sig := <-s.signals:
@@ -164,15 +184,28 @@ func (s *supervisor) collect() {
 	if len(s.failed) == 0 || s.first != nil {
 		return
 	}
-	if s.terminate == nil {
-		s.terminate = time.After(survivorGrace)
-	}
+	s.startCountdown()
 	s.exits.sort(s.failed)
 	if first, sure := firstFailure(s.failed, s.ranks); sure {
 		s.report(first)
 	} else {
 		s.reconsider = time.After(verdictInterval)
 	}
+}
+
+// startCountdown begins the end of a job that has failed.
+func (s *supervisor) startCountdown() {
+	if s.failedAt.IsZero() {
+		s.failedAt, s.terminate = time.Now(), time.After(survivorGrace)
+	}
+}
+
+// allow returns a channel that fires after a wait, or sooner if a failed job is due to end.
+func (s *supervisor) allow(wait time.Duration) <-chan time.Time {
+	if !s.failedAt.IsZero() && !s.Patient {
+		wait = min(wait, time.Until(s.failedAt.Add(failureLimit)))
+	}
+	return time.After(wait)
 }
 
 func (s *supervisor) report(first *rank) {
@@ -190,7 +223,7 @@ func (s *supervisor) awaitHelpers() (remaining bool) {
 	if len(s.running()) > 0 {
 		return true
 	}
-	for deadline := time.After(helperGrace); ; {
+	for deadline := s.allow(helperGrace); ; {
 		if _, remaining := reap(); !remaining {
 			return false
 		}
@@ -213,8 +246,8 @@ func (s *supervisor) conclude() {
 	go func() {
 		defer close(done)
 		s.output.Wait()
-		if s.first != nil && !s.Plain {
-			fmt.Fprintln(os.Stderr, "tutti:", summary(s.first, s.failed, s.stopped))
+		if (s.first != nil || s.fault != nil) && !s.Plain {
+			fmt.Fprintln(os.Stderr, "tutti:", summary(s.first, s.fault, s.failed, s.stopped))
 		}
 	}()
 	for !s.interrupted {

@@ -11,8 +11,18 @@ import (
 	"github.com/tutti/tutti/internal/fault"
 )
 
-// peerError matches the text of a fault.PeerError, and captures the rank at fault.
-var peerError = regexp.MustCompile(`tutti: (?:[^:\n]*: )?rank (\d+) (?:died|closed|aborted|failed|refused)`)
+// Patterns for the text of errors: the call, and what a fault.PeerError says after it.
+const (
+	opPattern   = `(?:[^:\n]*: )?`
+	peerPattern = `rank (\d+) (?:died|closed|aborted|failed|refused)`
+)
+
+var (
+	// peerError captures the rank at fault.
+	peerError = regexp.MustCompile(`tutti: ` + opPattern + peerPattern)
+	// culpritError also matches a fault.MismatchError, and captures the line without its prefix.
+	culpritError = regexp.MustCompile(`tutti: (` + opPattern + `(?:ranks disagree on|` + peerPattern + `).*)`)
+)
 
 // blames returns the rank that r's output names as the cause of its own failure, if any.
 func (r *rank) blames(ranks []*rank) *rank {
@@ -77,10 +87,28 @@ func lastWords(r *rank) string {
 	return "\nits last lines on " + source + ":\n    " + strings.Join(lines, "\n    ")
 }
 
-// summary names the first failure again, since the survivors' output has followed it, and then
-// what became of the other ranks.
-func summary(first *rank, failed, stopped []*rank) string {
-	text := fmt.Sprintf("the job failed: first rank %d %s", first.number, first.fate())
+// lastError quotes the last error on a rank's stderr that names a culprit. After a mismatch every
+// rank fails, and the first is as likely as any to be innocent.
+func lastError(r *rank) string {
+	matches := culpritError.FindAllStringSubmatch(r.stderr.recentlySaid(), -1)
+	if len(matches) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("\ntutti: rank %d had said: %s", r.number, matches[len(matches)-1][1])
+}
+
+// summary names the cause again, since the survivors' output has followed it, and then what became
+// of the other ranks. At least one of first and reported is not nil.
+func summary(first *rank, reported *reportedFault, failed, stopped []*rank) string {
+	if reported != nil && !reported.follows(first) {
+		return "the job failed: " + reported.text() + aftermath(failed, stopped)
+	}
+	others := slices.DeleteFunc(slices.Clone(failed), func(r *rank) bool { return r == first })
+	return fmt.Sprintf("the job failed: first rank %d %s", first.number, first.fate()) + aftermath(others, stopped) + lastError(first)
+}
+
+// aftermath lists ranks by their fates.
+func aftermath(failed, stopped []*rank) (text string) {
 	var fates []string
 	numbers := map[string][]int{}
 	add := func(fate string, r *rank) {
@@ -90,9 +118,7 @@ func summary(first *rank, failed, stopped []*rank) string {
 		numbers[fate] = append(numbers[fate], r.number)
 	}
 	for _, r := range failed {
-		if r != first {
-			add(r.fate(), r)
-		}
+		add(r.fate(), r)
 	}
 	for _, r := range stopped {
 		add("had to be stopped", r)
