@@ -1,10 +1,12 @@
 """Starts real jobs for the tests. PyTorch is imported only by the ranks."""
 
 import contextlib
+import ctypes
 import functools
 import importlib.metadata
 import importlib.util
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -15,7 +17,7 @@ from typing import NamedTuple
 import pytest
 
 RANKS = Path(__file__).parent / "ranks"
-TIMEOUT_SECONDS = 300
+TIMEOUT_SECONDS = float(os.environ.get("JOB_TIMEOUT", "300"))
 
 
 class World(NamedTuple):
@@ -62,9 +64,11 @@ def home():
 
 @functools.cache
 def has_gpu():
-    if not Path("/dev/nvidiactl").exists():
+    try:
+        ctypes.CDLL("libcuda.so.1")  # far quicker than asking PyTorch
+    except OSError:
         return False
-    return python("import torch; print(torch.cuda.is_available())").output.split()[-1] == "True"
+    return "found: True" in python("import torch; print('found:', torch.cuda.is_available())").expect(0)
 
 
 def require(world):
@@ -96,7 +100,7 @@ class Process:
         with log.open("w") as output:
             self._process = subprocess.Popen(
                 [str(word) for word in command],
-                env={**os.environ, **env},
+                env={**os.environ, "GLOO_SOCKET_IFNAME": "lo", **env},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,
@@ -120,33 +124,50 @@ class Process:
 
     def stop(self):
         self._process.terminate()  # which both launchers pass on to their ranks
-        self.wait(40)
+        self.wait(10)
         self._process.kill()
 
 
 @contextlib.contextmanager
 def started(command, **env):
-    with tempfile.TemporaryDirectory() as folder:
-        process = Process(command, env, Path(folder, "output"))
+    """Start a command. Its output is kept in the folder JOB_LOGS, if that is set."""
+    kept = os.environ.get("JOB_LOGS")
+    test = re.sub(r"\W+", "-", os.environ["PYTEST_CURRENT_TEST"].split("::")[-1])
+    with tempfile.NamedTemporaryFile(prefix=test[:80], suffix=".log", dir=kept, delete=not kept) as log:
+        process = Process(command, env, Path(log.name))
         try:
             yield process
         finally:
             process.stop()
 
 
-def run(command, **env):
+def run(command, seconds=TIMEOUT_SECONDS, **env):
     with started(command, **env) as process:
-        return process.wait()
+        return process.wait(seconds)
 
 
 def python(code, **env):
     return run([sys.executable, "-c", code], **env)
 
 
-def tutti_run(ranks, *arguments):
-    return [home() / "bin" / "tutti", "run", "-n", ranks, "--", sys.executable, *arguments]
+def drop_in():
+    return str(home() / "lib" / "tutti" / "libnccl.so.2")
+
+
+def tutti_run(world, ranks, *arguments):
+    nccl = "tutti" if world == DROP_IN else "keep"  # whatever the number of GPUs
+    return [home() / "bin" / "tutti", "run", "-n", ranks, "--nccl", nccl, "--", sys.executable, *arguments]
 
 
 def torchrun(ranks, *arguments):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", ranks]
-    return [*launcher, "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1", *arguments]
+    return [
+        *launcher,
+        "--rdzv-backend",
+        "c10d",
+        "--rdzv-endpoint",
+        "127.0.0.1:0",
+        "--local-addr",
+        "127.0.0.1",
+        *arguments,
+    ]

@@ -4,9 +4,11 @@ Starting a job costs seconds, so one job runs many checks; ranks/run_checks.py i
 """
 
 import ast
+import collections
 import functools
 import json
 import tempfile
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,7 +30,6 @@ class Job(NamedTuple):
 
 VARIABLES = {
     "expandable": {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
-    "memory_expandable": {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
     "one_connection": {"CUDA_DEVICE_MAX_CONNECTIONS": "1"},
     "nonblocking": {"TORCH_NCCL_USE_COMM_NONBLOCKING": "1"},
 }
@@ -42,12 +43,10 @@ JOBS = [
     *(Job(world, 4, f"{ON_GPU} bound_device", "device_id") for world in (DROP_IN, CUDA)),
     *(Job(world, 4, ON_GPU, "one_connection") for world in (DROP_IN, CUDA)),
     *(Job(world, 2, ON_GPU, "expandable") for world in (DROP_IN, CUDA)),
-    *(Job(world, 2, ON_GPU) for world in (DROP_IN, CUDA)),
     Job(CUDA, 3, "backend failures"),
     Job(DROP_IN, 2, f"{ON_GPU} bound_device", "nonblocking"),
-    Job(DROP_IN, 2, "collectives", "torchrun"),
+    Job(DROP_IN, 2, ON_GPU, "torchrun"),
     *(Job(world, 2, "memory", "memory") for world in (DROP_IN, CUDA)),
-    Job(DROP_IN, 2, "memory", "memory_expandable"),
 ]
 
 
@@ -65,22 +64,46 @@ def marks_of(job):
     return [*job.world.marks, *alone, pytest.mark.xdist_group(str(job))]
 
 
+def launch(job, checks, folder, seconds):
+    env = dict(VARIABLES.get(job.variant, {}))
+    flags = ["--stuck-after", jobs.TIMEOUT_SECONDS / 3] + ["--bind-device"] * ("bound_device" in job.modules)
+    program = [RANKS / "run_checks.py", *flags, *job.world, folder, *checks]
+    if job.variant != "torchrun":
+        return jobs.run(jobs.tutti_run(job.world, job.ranks, *program), seconds, **env)
+    if job.world == DROP_IN:
+        env["LD_PRELOAD"] = jobs.drop_in()
+    return jobs.run(jobs.torchrun(job.ranks, *program), seconds, **env)
+
+
+def read_verdicts(folder):
+    """Return, for each check, the failure or None of each rank that finished it."""
+    verdicts = collections.defaultdict(dict)
+    for path in sorted(Path(folder).glob("*.jsonl")):
+        for line in path.read_text().splitlines():
+            check, failure = json.loads(line)
+            verdicts[check][path.stem] = failure
+    return verdicts
+
+
 @functools.cache
 def run(job):
-    """Return the job's outcome and, for each check, the verdicts of the ranks that finished it."""
-    env = dict(VARIABLES.get(job.variant, {}))
-    launch = jobs.torchrun if job.variant == "torchrun" else jobs.tutti_run
-    if job.variant == "torchrun" and job.world == DROP_IN:
-        env["LD_PRELOAD"] = str(jobs.home() / "lib" / "tutti" / "libnccl.so.2")
-    flags = ["--bind-device"] if "bound_device" in job.modules else []
-    with tempfile.TemporaryDirectory() as folder:
-        outcome = jobs.run(launch(job.ranks, RANKS / "run_checks.py", *flags, *job.world, folder, *checks_of(job)), **env)
-        verdicts = {}
-        for path in sorted(Path(folder).glob("*.jsonl")):
-            for line in path.read_text().splitlines():
-                check, failure = json.loads(line)
-                verdicts.setdefault(check, {})[path.stem] = failure
-    return outcome, verdicts
+    """Return the last outcome, and each check's failure or None. The job goes on after a check that ends it."""
+    deadline, left, failures = time.monotonic() + jobs.TIMEOUT_SECONDS, checks_of(job), {}
+    for _attempt in range(4):
+        with tempfile.TemporaryDirectory() as folder:
+            outcome = launch(job, left, folder, deadline - time.monotonic())
+            verdicts = read_verdicts(folder)
+        while left:
+            check = left.pop(0)
+            by_rank = verdicts[check]
+            lines = [f"rank {rank}: {failure}" for rank, failure in by_rank.items() if failure]
+            fatal = len(by_rank) < job.ranks
+            failures[check] = "\n".join([*lines, str(outcome)] if fatal else lines) or None
+            if fatal:
+                break
+        if not left or time.monotonic() > deadline:
+            break
+    return outcome, failures
 
 
 def cases():
@@ -92,13 +115,8 @@ def cases():
 @pytest.mark.parametrize(("job", "check"), list(cases()))
 def test_check(job, check):
     jobs.require(job.world)
-    outcome, verdicts = run(job)
-    by_rank = verdicts.get(check, {})
-    if failures := [f"rank {rank}: {failure}" for rank, failure in by_rank.items() if failure]:
-        pytest.fail("\n".join([*failures, str(outcome)]), pytrace=False)
-    if len(by_rank) < job.ranks:
-        fatal = next(name for name in checks_of(job) if len(verdicts.get(name, {})) < job.ranks)
-        pytest.fail(str(outcome) if fatal == check else f"the job ended earlier, in {fatal}", pytrace=False)
+    if failure := run(job)[1].get(check, "the job never got this far"):
+        pytest.fail(failure, pytrace=False)
 
 
 @pytest.mark.parametrize("job", [pytest.param(job, id=str(job), marks=marks_of(job)) for job in JOBS])

@@ -11,7 +11,7 @@ from jobs import CPU, CUDA, DROP_IN, RANKS, in_worlds
 
 def command(world, ending):
     jobs.require(world)
-    return jobs.tutti_run(3, RANKS / "endings.py", *world, ending)
+    return jobs.tutti_run(world, 3, RANKS / "endings.py", *world, ending)
 
 
 @in_worlds(CPU, CUDA, DROP_IN)
@@ -19,15 +19,24 @@ def command(world, ending):
     ("fault", "explanation"),
     [
         ("kill", r"rank 1\b.*(SIGKILL|killed)"),
-        ("shape", r"disagree on the count: rank 1 gave 63 elements"),
-        ("dtype", r"disagree on the .*type: rank 1 gave int32"),
+        ("shape", r"disagree on the count: .*rank 1 gave 63"),
+        ("dtype", r"disagree on the .*type: .*rank 1 gave int32"),
     ],
+    ids=["kill", "shape", "dtype"],
 )
 def test_fault_ends_job_before_optimizer_step(world, fault, explanation):
     output = jobs.run(command(world, fault)).expect(1)
     assert re.search(explanation, output)
-    assert output.count("finished step 0") == 3
+    assert all(f"[{rank}] finished step 0" in output for rank in range(3))
     assert "finished step 1" not in output
+
+
+@in_worlds(DROP_IN)
+def test_fault_holds_streams_when_nothing_ends_job(world):
+    jobs.require(world)
+    command = jobs.torchrun(2, RANKS / "endings.py", *world, "held")
+    outcome = jobs.run(command, LD_PRELOAD=jobs.drop_in(), TORCH_NCCL_ASYNC_ERROR_HANDLING="0")
+    assert outcome.expect(0).count("the stream is still held") == 2
 
 
 @in_worlds(CPU, CUDA, DROP_IN)
@@ -47,5 +56,6 @@ def test_ctrl_c_interrupts_wait(world):
         outcome = job.wait()
     print(outcome)
     assert outcome.status not in (0, None)
-    assert outcome.output.count("was interrupted") == 3
-    assert outcome.output.count("left cleanly") == 3
+    for rank in range(3):
+        assert f"[{rank}] was interrupted" in outcome.output
+        assert f"[{rank}] left cleanly" in outcome.output

@@ -20,6 +20,7 @@ class Features(_Base):
     supports_shrinking = False
     supports_time_estimate = False
     options = None
+    bound_device: torch.device | None = None
 
     def __init__(self, rank: int, size: int) -> None:
         super().__init__(*((rank, size) if _DERIVABLE else ()))
@@ -31,7 +32,8 @@ class Features(_Base):
         return False
 
     def eager_connect_single_device(self, device: torch.device) -> None:
-        """Do nothing: a group is connected from the start."""
+        """Keep device_id=, which PyTorch passes in no other way. A group is connected from the start."""
+        self.bound_device = device
 
     def perform_nocolor_split(self, device: torch.device) -> None:
         """Do nothing: only its members take part in making a group."""

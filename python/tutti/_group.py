@@ -226,6 +226,14 @@ class Group(dist.ProcessGroup):
     def _device_types(self) -> list[torch.device]:
         return [torch.device("cpu"), torch.device("cuda")]
 
+    @property
+    def bound_device_id(self) -> torch.device | None:
+        return self._features.bound_device
+
+    @bound_device_id.setter
+    def bound_device_id(self, device: torch.device | None) -> None:
+        self._features.bound_device = device
+
     def _get_backend(self, device: torch.device) -> Features:
         return self._features
 
@@ -307,9 +315,10 @@ def _is_async(opts: Options) -> bool:
 
 
 def _reduce_op(opts: Options) -> ReduceOp:
-    if op := getattr(opts, "reduceOp", None):
+    op = getattr(opts, "reduceOp", opts)
+    if type(op) is ReduceOp:  # isinstance admits RedOpType too
         return op
-    return _SUM if opts is None else opts if isinstance(opts, ReduceOp) else ReduceOp(opts)
+    return _SUM if op is None else ReduceOp(op)
 
 
 def _root(opts: Options) -> int:

@@ -38,9 +38,7 @@ class Operations(NamedTuple):
         for output, input_ in _pairs(outputs, inputs):
             _reduce(plan, Operation.REDUCE_SCATTER, output, input_, op)
 
-    def reduce_scatter_list(
-        self, plan: Plan, outputs: Tensors, inputs: Sequence[Tensors], op: ReduceOp
-    ) -> None:
+    def reduce_scatter_list(self, plan: Plan, outputs: Tensors, inputs: Sequence[Tensors], op: ReduceOp) -> None:
         output, blocks = _only(outputs), self._per_rank(_only(inputs))
         _same_dtype(output, *blocks)
         if len({block.numel() for block in blocks}) == 1:
@@ -74,9 +72,7 @@ class Operations(NamedTuple):
     def all_gather_lists(self, plan: Plan, outputs: Sequence[Tensors], inputs: Tensors) -> None:
         """outputs[rank][i] gets that rank's inputs[i]."""
         if len(outputs) != self.size or any(len(row) != len(inputs) for row in outputs):
-            raise ValueError(
-                f"tutti: expected {self.size} lists, one for each rank, of {len(inputs)} outputs"
-            )
+            raise ValueError(f"tutti: expected {self.size} lists, one for each rank, of {len(inputs)} outputs")
         for i, input_ in enumerate(inputs):
             self.all_gather_list(plan, [[row[i] for row in outputs]], [input_])
 
@@ -88,9 +84,7 @@ class Operations(NamedTuple):
             plan.results.append(output)
         plan.add(Operation.GATHER, dst, plan.source(input_), peer=root)
 
-    def gather_list(
-        self, plan: Plan, outputs: Sequence[Tensors], inputs: Tensors, root: int
-    ) -> None:
+    def gather_list(self, plan: Plan, outputs: Sequence[Tensors], inputs: Tensors, root: int) -> None:
         input_, dst = _only(inputs), UNUSED
         if self.rank == root:
             blocks = self._blocks_like(input_, _only(outputs))
@@ -98,9 +92,7 @@ class Operations(NamedTuple):
             plan.results += blocks
         plan.add(Operation.GATHER, dst, plan.source(input_), peer=root)
 
-    def scatter_list(
-        self, plan: Plan, outputs: Tensors, inputs: Sequence[Tensors], root: int
-    ) -> None:
+    def scatter_list(self, plan: Plan, outputs: Tensors, inputs: Sequence[Tensors], root: int) -> None:
         output, src = _only(outputs), UNUSED
         if self.rank == root:
             src = plan.source(plan.join(self._blocks_like(output, _only(inputs))))
@@ -137,7 +129,7 @@ class Operations(NamedTuple):
 
     def recv(self, plan: Plan, tensors: Tensors, peer: int | None, tag: int) -> None:
         self._check_transfer(peer, tag)
-        dst = plan.target(_only(tensors))
+        dst = plan.received(_only(tensors))
         plan.add(Operation.RECV, dst, peer=ANY_RANK if peer is None else peer, tag=tag)
         plan.results += tensors
 
@@ -149,10 +141,7 @@ class Operations(NamedTuple):
 
     def _per_rank(self, tensors: Tensors) -> Tensors:
         if len(tensors) != self.size:
-            raise ValueError(
-                f"tutti: expected a list of {self.size} tensors, one for each rank, "
-                f"not {len(tensors)}"
-            )
+            raise ValueError(f"tutti: expected a list of {self.size} tensors, one for each rank, not {len(tensors)}")
         return tensors
 
     def _blocks_like(self, model: Tensor, blocks: Tensors) -> Tensors:

@@ -43,13 +43,14 @@ class Plan:
     is staged: copied in when it is added, and copied out by finish.
     """
 
-    __slots__ = ("_borrowed", "_calls", "_copies", "_place", "device", "results", "sender")
+    __slots__ = ("_borrowed", "_calls", "_copies", "_place", "_received", "device", "results", "sender")
 
     def __init__(self) -> None:
         self.device: torch.device | None = None
         self.results: list[Tensor] = []
         self.sender: ctypes.c_int32 | None = None  # of the latest receive
         self._place = (0, 0)  # the memory and device of every buffer
+        self._received: tuple[int, ...] = ()  # addresses
         self._calls: list[tuple[tuple[int, ...], int, int]] = []
         self._borrowed: list[object] = []  # everything that the calls point to
         self._copies: list[tuple[Tensor, Tensor]] = []
@@ -93,6 +94,14 @@ class Plan:
     def in_place(self, tensor: Tensor, dtype: torch.dtype | None = None) -> Buffer:
         """Make a buffer that a call reads and then overwrites."""
         return self._buffer(tensor, dtype, True, True)
+
+    def received(self, tensor: Tensor) -> Buffer:
+        """Make the target of a receive. If several have the same one, as in PyTorch's pipelines, the last wins."""
+        buffer = self.target(tensor)
+        if buffer[0] in self._received:
+            return self.joined_target([tensor])
+        self._received += (buffer[0],)
+        return buffer
 
     def joined_target(self, tensors: Sequence[Tensor]) -> Buffer:
         """Make one buffer whose blocks end up in tensors, which have equal lengths."""
@@ -149,9 +158,7 @@ class Plan:
         self._borrowed.clear()
         self._copies.clear()
 
-    def _buffer(
-        self, tensor: Tensor, dtype: torch.dtype | None, reads: bool, writes: bool
-    ) -> Buffer:
+    def _buffer(self, tensor: Tensor, dtype: torch.dtype | None, reads: bool, writes: bool) -> Buffer:
         tensor = self._admit(tensor)
         own_dtype = tensor.dtype
         dtype = dtype or own_dtype
@@ -181,9 +188,7 @@ class Plan:
             self._place = (Memory.HOST, 0) if device == _CPU else _gpu_place(device)
             self.device = device
         elif device != self.device:
-            raise ValueError(
-                f"tutti: one call has tensors on {self.device} and on {device}; use one device"
-            )
+            raise ValueError(f"tutti: one call has tensors on {self.device} and on {device}; use one device")
         if not tensor.untyped_storage().nbytes() and tensor.numel():
             raise ValueError("tutti: a tensor's storage has been freed, as FSDP does between uses")
         return tensor

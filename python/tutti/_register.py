@@ -14,9 +14,7 @@ def register() -> None:
     import torch.distributed as dist
 
     if dist.is_available() and not hasattr(dist.Backend, "TUTTI"):
-        dist.Backend.register_backend(
-            "tutti", _new_group, extended_api=True, devices=["cpu", "cuda"]
-        )
+        dist.Backend.register_backend("tutti", _new_group, extended_api=True, devices=["cpu", "cuda"])
 
 
 def _new_group(options: Any, _backend_options: object) -> ProcessGroup:

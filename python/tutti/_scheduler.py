@@ -22,6 +22,7 @@ class Scheduler:
         self._streams = _cuda.Streams()
         # An ordered set. It keeps tensors alive for the library after a caller drops their Work.
         self._unsettled: dict[Work, None] = {}
+        self._failed: list[Work] = []
         _open[self] = None
 
     def run(self, plan: Plan) -> None:
@@ -35,7 +36,7 @@ class Scheduler:
         if not _cuda.is_capturing(plan.device):
             work = Work(plan)
             self._unsettled[work] = None
-            work.follow(_cuda.Queued(self.communicator, stream), self._forget)
+            work.follow(_cuda.Queued(self.communicator, stream), self._settled)
             work.wait()
 
     def start(self, work: Work) -> None:
@@ -52,13 +53,15 @@ class Scheduler:
             if plan.on_gpu:
                 stream = self._streams.fork(plan)
                 _cuda.enqueue(self.communicator, plan, stream)
-                work.follow(_cuda.Queued(self.communicator, stream), self._forget)
+                work.follow(_cuda.Queued(self.communicator, stream), self._settled)
             else:
-                work.follow(self.communicator.start(plan.pack()), self._forget)
+                work.follow(self.communicator.start(plan.pack()), self._settled)
         except (ValueError, DistBackendError) as refusal:
             self._forget(work)
             work.settle(refusal)
             raise
+        if not plan.on_gpu and work.poll(0) and work.was_refused:
+            work.wait()  # raises, at the line that is to blame
         if plan.has_copies:  # which must not wait for a caller who may never come
             _background.run(work.await_outcome)
 
@@ -76,7 +79,13 @@ class Scheduler:
                     return  # Nobody wants to wait for it again.
                 if work.plan.on_gpu or not work.plan.only_receives:
                     work.await_outcome()
+            if self._failed and not any(work.reported for work in self._failed):
+                self._failed[0].wait()
             self.communicator.close()
+        except DistBackendError as error:
+            if not unwinding:
+                raise
+            print(error, file=sys.stderr)  # It must not take the place of the exception under way.
         finally:
             self.abort()
 
@@ -85,6 +94,7 @@ class Scheduler:
         self.communicator.abort()
         for work in self._started():
             work.await_outcome(_GRACE_SECONDS)
+        self._failed.clear()
 
     def after_fork(self) -> None:
         for work in self._unsettled:
@@ -100,6 +110,12 @@ class Scheduler:
             self._forget(work)
             if not settled:
                 self._unsettled[work] = None  # to the back
+
+    def _settled(self, work: Work, error: Exception | None) -> None:
+        self._forget(work)
+        # A receive that nobody waits for may well stay unanswered.
+        if error and not work.plan.only_receives and not work.was_refused:
+            self._failed.append(work)
 
     def _forget(self, work: Work) -> None:
         self._unsettled.pop(work, None)

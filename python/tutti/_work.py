@@ -38,8 +38,9 @@ class Work(dist.Work):
         super().__init__()
         self.plan = plan
         self.awaited = False  # if it is still unsettled, a caller has given up on it
+        self.reported = False  # a caller has got its error
         self._progress: Progress | None = None
-        self._on_settled: Callable[[Work], object] | None = None
+        self._on_settled: Callable[[Work, Exception | None], object] | None = None
         self._captured: tuple[torch.cuda.Stream, torch.cuda.Event] | None = None
         self._polling = threading.Lock()
         self._settled = False
@@ -57,7 +58,11 @@ class Work(dist.Work):
     def started(self) -> bool:
         return self._progress is not None
 
-    def follow(self, progress: Progress, on_settled: Callable[["Work"], object]) -> None:
+    @property
+    def was_refused(self) -> bool:
+        return isinstance(self._error, ValueError)
+
+    def follow(self, progress: Progress, on_settled: Callable[["Work", Exception | None], object]) -> None:
         self._progress, self._on_settled = progress, on_settled
 
     def join_capture(self, stream: torch.cuda.Stream) -> None:
@@ -69,7 +74,7 @@ class Work(dist.Work):
         self._settled = True
         self.plan.release()
         if self._on_settled:
-            self._on_settled(self)
+            self._on_settled(self, error)
 
     def poll(self, seconds: float) -> bool:
         """Wait for the outcome at most that long, and report whether it is known."""
@@ -119,6 +124,7 @@ class Work(dist.Work):
             if not self.await_outcome(seconds if seconds > 0 else math.inf):
                 raise dist.DistBackendError(f"tutti: the call has not finished after {seconds:g} s")
         if self._error:
+            self.reported = True
             raise self._error
         return True
 
@@ -135,7 +141,9 @@ class Work(dist.Work):
         return self.exception() is None
 
     def exception(self) -> Exception | None:
-        return self._error if self.poll(0) else None
+        if self.poll(0) and self._error:
+            self.reported = True
+        return self._error
 
     def result(self) -> list[Tensor]:
         self.wait()

@@ -8,12 +8,12 @@ import time
 import warnings
 import weakref
 from datetime import timedelta
+from unittest import mock
 
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 from torch.distributed import ReduceOp
-
 from world import raises, same
 
 
@@ -308,17 +308,27 @@ def check_local_synchronization_after_partial_group(w):
 
 def check_groups_of_bound_device(w):
     # PyTorch binds only GPUs, but then takes these paths whatever the tensors are.
-    default = dist.group.WORLD
-    default.bound_device_id = torch.device("cuda", 0)
-    try:
-        groups = [dist.new_group([0, 1]), default.split_group([0, 1], group_name="pair")]
-    finally:
-        default.bound_device_id = None
-    assert (groups[1] is None) == (w.rank > 1)
+    gpu = w.device if w.device.type == "cuda" else torch.device("cuda", 0)
+    pretence = {"current_accelerator": lambda **_: gpu, "device_count": lambda: gpu.index + 1}
+    with mock.patch.multiple(torch.accelerator, is_available=lambda: True, **pretence):
+        dist.destroy_process_group()
+        w.join(store=dist.FileStore(str(w.folder / "bound"), w.size), rank=w.rank, world_size=w.size, device_id=gpu)
+        assert dist.group.WORLD.bound_device_id == gpu
+        groups = [dist.new_group([0, 1]), dist.split_group(split_ranks=[[0, 1]])]
     for group in groups if w.rank < 2 else []:
         tensor = w.data(3)
-        group.allreduce([tensor]).wait()
+        dist.all_reduce(tensor, group=group)
         same(tensor, w.everyones(3)[:2].sum(0))
+    dist.destroy_process_group()
+
+
+def check_receives_into_one_tensor(w):
+    received, sent = w.blank(5), w.data(5)
+    batch = [dist.P2POp(dist.irecv, received, peer) for peer in (w.next, w.previous)]
+    batch += [dist.P2POp(dist.isend, sent, peer) for peer in (w.next, w.previous)]
+    for work in dist.batch_isend_irecv(batch):
+        work.wait()
+    same(received, w.data(5, rank=w.previous))
 
 
 def check_gloo_group_beside(w):

@@ -1,7 +1,6 @@
 """For a group that was made with device_id=, which connects at once and lets PyTorch split it."""
 
 import torch.distributed as dist
-
 from world import same
 
 

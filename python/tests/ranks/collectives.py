@@ -5,7 +5,6 @@ import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 from torch.distributed import ReduceOp
 from torch.utils.data import DataLoader
-
 from world import same
 
 
@@ -25,7 +24,7 @@ def check_all_reduce_dtypes(w):
 
 
 def check_all_reduce_operations(w):
-    inputs = w.everyones(50)
+    inputs = w.everyones(50).cpu()
     for op, expected in [
         (ReduceOp.PRODUCT, inputs.prod(0)),
         (ReduceOp.MAX, inputs.amax(0)),
@@ -34,12 +33,16 @@ def check_all_reduce_operations(w):
     ]:
         tensor = w.data(50)
         dist.all_reduce(tensor, op)
-        torch.testing.assert_close(tensor, expected)
+        torch.testing.assert_close(tensor.cpu(), expected)
 
 
 def check_all_reduce_bool(w):
     inputs = w.everyones(200, dtype=torch.bool)
-    for op, expected in [(ReduceOp.SUM, inputs.any(0)), (ReduceOp.PRODUCT, inputs.all(0)), (ReduceOp.MIN, inputs.all(0))]:
+    for op, expected in [
+        (ReduceOp.SUM, inputs.any(0)),
+        (ReduceOp.PRODUCT, inputs.all(0)),
+        (ReduceOp.MIN, inputs.all(0)),
+    ]:
         tensor = w.data(200, dtype=torch.bool)
         dist.all_reduce(tensor, op)
         same(tensor.view(torch.uint8), expected.view(torch.uint8))
@@ -233,7 +236,10 @@ def check_functional_collectives(w):
     same(functional.all_gather_tensor(mine, 0, group).wait(), inputs.flatten(0, 1))
     same(functional.reduce_scatter_tensor(mine, "max", 0, group).wait()[0], inputs.amax(0)[w.rank])
     same(functional.all_to_all_single(mine, None, None, group).wait(), inputs[:, w.rank])
-    same([t.wait() for t in functional.all_reduce_coalesced([mine, -mine], "sum", group)], [inputs.sum(0), -inputs.sum(0)])
+    same(
+        [t.wait() for t in functional.all_reduce_coalesced([mine, -mine], "sum", group)],
+        [inputs.sum(0), -inputs.sum(0)],
+    )
 
 
 def check_barrier(w):

@@ -1,5 +1,6 @@
 """Programs that end in unusual ways: endings.py BACKEND DEVICE ENDING. Rank 1 is the odd one."""
 
+import itertools
 import os
 import signal
 import sys
@@ -7,11 +8,10 @@ import time
 
 import torch
 import torch.distributed as dist
-
 from world import World, same
 
 
-def train_until(fault, w):
+def train_until(fault, w, after_step=torch.Tensor.item):
     weight = torch.nn.Parameter(w.data(64))
     optimizer = torch.optim.SGD([weight], lr=0.1)
     for step in range(2):
@@ -22,9 +22,24 @@ def train_until(fault, w):
             gradient = {"shape": gradient[:63], "dtype": gradient.int()}[fault]
         dist.all_reduce(gradient, async_op=True).wait()
         optimizer.step()
-        weight.sum().item()  # waits for the GPU
+        after_step(weight.sum())  # item waits for the GPU
         print(f"finished step {step}", flush=True)
         dist.barrier()
+
+
+def stay_held(w):
+    def expect_no_progress_in_second_step(result):
+        if next(steps) == 0:
+            result.item()
+            return
+        passed = torch.cuda.current_stream().record_event()
+        time.sleep(2)
+        print("the stream went on" if passed.query() else "the stream is still held", flush=True)
+        time.sleep(2)  # or this rank's exit would be a second fault for the other
+        os._exit(0)
+
+    steps = itertools.count()
+    train_until("shape", w, expect_no_progress_in_second_step)
 
 
 def leave(w):
@@ -72,6 +87,8 @@ if __name__ == "__main__":
     world.join()
     if ending == "leave":
         leave(world)
+    elif ending == "held":
+        stay_held(world)
     elif ending == "hang":
         hang(world)
     else:

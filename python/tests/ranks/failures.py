@@ -13,7 +13,6 @@ from torch.distributed import DistBackendError, ReduceOp
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
-
 from world import raises, same
 
 SHORT = timedelta(seconds=2)
@@ -25,8 +24,9 @@ def doomed_group(**options):
     group = dist.new_group(**options)
     yield group
     dist.barrier()  # or a rank that leaves early would be blamed
-    group.abort()
-    dist.destroy_process_group(group)
+    if group is not dist.GroupMember.NON_GROUP_MEMBER:
+        group.abort()
+        dist.destroy_process_group(group)
 
 
 @contextlib.contextmanager
@@ -57,17 +57,27 @@ def check_mismatches_name_culprit(w):
 
 
 def check_failure_reaches_every_way_of_waiting(w):
-    tensor, pattern = w.data(7 if w.rank == 1 else 8), "rank 1 gave 7 elements"
-    with doomed_group() as group:
-        work = dist.all_reduce(tensor, group=group, async_op=True)
-        with raises(RuntimeError, pattern):
-            work.get_future().wait()
-        with raises(DistBackendError, pattern):
-            work.wait()
-        assert (work.is_completed(), work.is_success()) == (True, False)
-        assert pattern in str(work.exception())
+    tensor, pattern = w.data(7 if w.rank == 1 else 8), "rank 1 gave 7"
+    with doomed_group(ranks=[0, 1]) as group:  # a third rank could meet the failure in its call
+        if w.rank < 2:
+            work = dist.all_reduce(tensor, group=group, async_op=True)
+            with raises(RuntimeError, pattern):
+                work.get_future().wait()
+            with raises(DistBackendError, pattern):
+                work.wait()
+            assert (work.is_completed(), work.is_success()) == (True, False)
+            assert pattern in str(work.exception())
     with doomed_group() as group, raises(RuntimeError, pattern):
         functional.all_reduce(tensor, "sum", group).wait()
+
+
+def check_destroy_raises_failure_of_dropped_work(w):
+    group = dist.new_group([0, 1])  # a third rank could meet the failure in its call
+    if w.rank < 2:
+        dist.all_reduce(w.data(8 - w.rank), group=group, async_op=True)
+        with raises(DistBackendError, "rank 1 gave 7"):
+            dist.destroy_process_group(group)
+        dist.destroy_process_group(group)
 
 
 def check_failure_in_ddp_is_an_exception(w):
@@ -80,7 +90,7 @@ def check_failure_in_ddp_is_an_exception(w):
 
 
 def check_bad_arguments_are_explained(w):
-    n, freed = w.size, w.data(8)
+    n, freed = w.size, w.data(8)[2:]
     freed.untyped_storage().resize_(0)
     distributed = DTensor.from_local(w.data(2), init_device_mesh(w.device.type, (n,)))
     for pattern, call in [
@@ -90,12 +100,13 @@ def check_bad_arguments_are_explained(w):
         ("whole factor", lambda: dist.all_reduce(w.data(2).int(), dist._make_nccl_premul_sum(0.5))),
         ("is on meta", lambda: dist.all_reduce(torch.empty(2, device="meta"))),
         ("and on meta", lambda: dist.all_gather_into_tensor(w.blank(n), torch.empty(1, device="meta"))),
-        ("storage has been freed", lambda: dist.all_reduce(freed[2:])),
+        ("storage has been freed", lambda: dist.all_reduce(freed)),
         ("pass a dense tensor", lambda: dist.broadcast(w.data(2).to_sparse(), 0)),
         ("takes SUM", lambda: dist.all_reduce(w.data(2).to_sparse(), ReduceOp.MAX)),
         (r"rank 1 gave \[3\]", lambda: dist.all_reduce(w.data(2 + w.rank).to_sparse())),
         (f"{n + 1} elements", lambda: dist.all_gather_into_tensor(w.blank(n + 1), w.data(1))),
         ("torch.int32", lambda: dist.all_gather_into_tensor(w.blank(n), w.data(1).int())),
+        (f"{n + 2} elements", lambda: dist.all_gather_into_tensor(w.blank(n + 2), w.data(1), async_op=True)),
         (f"list of {n} tensors", lambda: dist.all_gather([w.blank(1)], w.data(1))),
         ("overlap", lambda: dist.all_gather([w.blank(1)] * n, w.data(1))),
         ("do not divide", lambda: dist.all_to_all_single(w.blank(n + 1), w.data(n + 1))),

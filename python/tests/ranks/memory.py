@@ -8,11 +8,15 @@ import torch.distributed as dist
 MIB = 2**20
 
 
-def check_empty_cache_between_steps(w):
+def _assert_no_growth(w, *, expandable):
+    torch._C._accelerator_setAllocatorSettings(f"expandable_segments:{expandable}")
+
     def step(n):
         tensor = torch.ones((64 + 2 * n) * MIB // 4, device=w.device)
         dist.all_reduce(tensor)
         assert tensor[-1].item() == w.size
+        largest = max(torch.cuda.memory_snapshot(), key=lambda segment: segment["total_size"])
+        assert largest["is_expandable"] == expandable
         del tensor
         dist.barrier()  # after which PyTorch has let go of the tensor too
         torch.cuda.empty_cache()
@@ -30,3 +34,11 @@ def check_empty_cache_between_steps(w):
         step(n)
     growth = before - free_bytes()
     assert growth < 32 * MIB, f"{growth // MIB} MiB did not come back"
+
+
+def check_empty_cache_between_steps(w):
+    _assert_no_growth(w, expandable=False)
+
+
+def check_empty_cache_with_expandable_segments(w):
+    _assert_no_growth(w, expandable=True)

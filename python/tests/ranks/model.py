@@ -62,4 +62,6 @@ def assert_matches_one_process(weights, blocks, device):
     assert weights
     for name, weight in weights.items():
         whole = weight.full_tensor() if hasattr(weight, "full_tensor") else weight
-        torch.testing.assert_close(whole, expected[name], rtol=1e-4, atol=1e-5, msg=lambda text, n=name: f"{n}: {text}")
+        torch.testing.assert_close(
+            whole.cpu(), expected[name].cpu(), rtol=1e-4, atol=1e-5, msg=lambda text, n=name: f"{n}: {text}"
+        )

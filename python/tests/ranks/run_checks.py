@@ -9,10 +9,7 @@ import traceback
 from pathlib import Path
 
 import torch.distributed as dist
-
 from world import World
-
-STUCK_SECONDS = 100
 
 
 def attempt(name, world):
@@ -27,6 +24,7 @@ def attempt(name, world):
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--bind-device", action="store_true")
+    parser.add_argument("--stuck-after", type=float, required=True, metavar="SECONDS")
     parser.add_argument("backend")
     parser.add_argument("device")
     parser.add_argument("folder", type=Path)
@@ -37,10 +35,14 @@ def main():
     world = World(arguments.backend, arguments.device)
     world.folder = arguments.folder
     store, _, _ = next(dist.rendezvous("env://"))
-    options = {"rank": world.rank, "world_size": world.size, "device_id": world.device if arguments.bind_device else None}
+    options = {
+        "rank": world.rank,
+        "world_size": world.size,
+        "device_id": world.device if arguments.bind_device else None,
+    }
     for name in arguments.checks:
         start = time.monotonic()
-        faulthandler.dump_traceback_later(STUCK_SECONDS, exit=True)
+        faulthandler.dump_traceback_later(arguments.stuck_after, exit=True)
         if not dist.is_initialized():
             world.join(store=dist.PrefixStore(name, store), **options)
         failure = attempt(name, world)

@@ -2,7 +2,6 @@
 
 import torch
 import torch.distributed as dist
-
 from world import same
 
 BUSY_CYCLES = 20_000_000  # about 10 ms

@@ -1,7 +1,10 @@
 """Each way of training in parallel gives the weights that one process gets."""
 
+import model
 import torch
+import torch.distributed as dist
 import torch.distributed.checkpoint as checkpoint
+from model import assert_matches_one_process, train, transformer
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -9,9 +12,6 @@ from torch.distributed.pipelining import PipelineStage, Schedule1F1B, ScheduleGP
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
-
-import model
-from model import assert_matches_one_process, train, transformer
 from world import same
 
 BLOCKS = 2
@@ -77,6 +77,7 @@ def check_hybrid_sharding(w):
 
 
 def check_pipeline(w):
+    dist.barrier()  # With NCCL, a group's first call must involve all its ranks.
     first, last = w.rank == 0, w.rank == w.size - 1
     for schedule_class in [ScheduleGPipe, Schedule1F1B]:
         part = transformer(w.size, w.device)[0 if first else w.rank + 1 : None if last else w.rank + 2]

@@ -2,13 +2,12 @@
 
 import sys
 
+import model
 import torch
 import torch.distributed as dist
 from accelerate import Accelerator
 from accelerate.utils import gather_object
 from torch.utils.data import DataLoader, TensorDataset
-
-import model
 
 backend, device_type = sys.argv[1:]
 if backend == "tutti":

@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import torch
 import torch.distributed as dist
+from torch.utils._pytree import tree_map
 
 
 class World:
@@ -26,18 +27,22 @@ class World:
 
     def data(self, *shape, rank=None, dtype=torch.float32):
         """Return a rank's input: whole numbers from 0 to 3, so that sums are exact in any order."""
-        generator = torch.Generator().manual_seed(self.rank if rank is None else rank)
-        return torch.randint(4, shape, generator=generator).to(dtype).to(self.device)
+        return _numbers(shape, self.rank if rank is None else rank).to(dtype).to(self.device)
 
     def everyones(self, *shape, dtype=torch.float32):
-        return torch.stack([self.data(*shape, rank=rank, dtype=dtype) for rank in self.ranks])
+        return torch.stack([_numbers(shape, rank) for rank in self.ranks]).to(dtype).to(self.device)
 
     def blank(self, *shape, dtype=torch.float32):
-        return torch.full(shape, 99, device=self.device).to(dtype)
+        return torch.full(shape, 99).to(dtype).to(self.device)
+
+
+def _numbers(shape, seed):
+    return torch.randint(4, shape, generator=torch.Generator().manual_seed(seed))
 
 
 def same(actual, expected):
-    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+    # On the host, since each kernel would wait for its process's turn on a shared GPU.
+    torch.testing.assert_close(*tree_map(torch.Tensor.cpu, (actual, expected)), rtol=0, atol=0)
 
 
 @contextlib.contextmanager
