@@ -55,7 +55,7 @@ func (s *supervisor) hear(f hotline.Fault, open bool) {
 		return
 	}
 	s.fault = &reportedFault{f, len(s.failed) > 0}
-	s.startCountdown()
+	s.startCountdown(0)
 	if s.first == nil {
 		who := "a rank"
 		if f.Rank >= 0 {

@@ -46,7 +46,7 @@ func TestFaultsEndAStuckJobInTwoSeconds(t *testing.T) {
 			"rank 1 (pid", "first rank 1 exited with status 7"},
 		"the culprit lives": {`[ $RANK = 0 ] && $SELF report aborted && sleep 0.2 && exit 1`,
 			"rank 0 reports a fault", "the job failed: all-reduce #7: rank 2 aborted"},
-		"exception": {fmt.Sprintf(`[ $RANK = 0 ] && echo "DistBackendError: %v" >&2 && exit 1`, faults["mismatch"]),
+		"slow to exit": {fmt.Sprintf(`[ $RANK = 0 ] && echo "DistBackendError: %v" >&2 && sleep 0.7 && exit 1`, faults["mismatch"]),
 			"rank 0 (pid", "rank 0 had said: " + disagreement},
 		"children stay": {`setsid sleep 1000 & [ $RANK = 1 ] && exit 7; trap - TERM`, "rank 1 (pid", "first rank 1 exited"},
 	} {
@@ -55,7 +55,7 @@ func TestFaultsEndAStuckJobInTwoSeconds(t *testing.T) {
 			pids := l.pids(3)
 			began := time.Now()
 			l.finish(StatusFailed, c.atOnce)
-			// The launcher's own share is a second. Waiting for children as well would pass this limit.
+			// The launcher's own share is a second. Waiting for children, or afresh after a slow exit, would pass this limit.
 			if took := time.Since(began); took > 1650*time.Millisecond {
 				t.Errorf("the job took %v to end", took)
 			}

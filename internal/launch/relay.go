@@ -36,6 +36,7 @@ type relay struct {
 
 	tailMu sync.Mutex
 	tail   []byte
+	heard  time.Time // when tail last grew
 }
 
 func newRelay(pipe *os.File, to *console, tag string) *relay {
@@ -142,6 +143,7 @@ func (r *relay) endLine() {
 func (r *relay) remember(data []byte) {
 	r.tailMu.Lock()
 	defer r.tailMu.Unlock()
+	r.heard = time.Now()
 	r.tail = append(r.tail, data[max(0, len(data)-tailBytes):]...)
 	if excess := len(r.tail) - tailBytes; excess > tailBytes {
 		r.tail = append(r.tail[:0], r.tail[excess:]...)
@@ -162,6 +164,13 @@ func (r *relay) lastLines() []string {
 		}
 	}
 	return lines[max(0, len(lines)-tailLines):]
+}
+
+// silence returns how long ago the latest output came.
+func (r *relay) silence() time.Duration {
+	r.tailMu.Lock()
+	defer r.tailMu.Unlock()
+	return time.Since(r.heard)
 }
 
 // recentlySaid returns the latest output, unedited.

@@ -184,8 +184,8 @@ func (s *supervisor) collect() {
 	if len(s.failed) == 0 || s.first != nil {
 		return
 	}
-	s.startCountdown()
 	s.exits.sort(s.failed)
+	s.startCountdown(s.failed[0].sinceMismatch())
 	if first, sure := firstFailure(s.failed, s.ranks); sure {
 		s.report(first)
 	} else {
@@ -193,10 +193,12 @@ func (s *supervisor) collect() {
 	}
 }
 
-// startCountdown begins the end of a job that has failed.
-func (s *supervisor) startCountdown() {
+// startCountdown begins the end of a job that has failed. The time that the ranks have already
+// known of it counts towards their grace.
+func (s *supervisor) startCountdown(known time.Duration) {
 	if s.failedAt.IsZero() {
-		s.failedAt, s.terminate = time.Now(), time.After(survivorGrace)
+		known = min(known, survivorGrace)
+		s.failedAt, s.terminate = time.Now().Add(-known), time.After(survivorGrace-known)
 	}
 }
 

@@ -7,21 +7,24 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/tutti/tutti/internal/fault"
 )
 
-// Patterns for the text of errors: the call, and what a fault.PeerError says after it.
+// Patterns for the text of errors: the call, and what a fault.PeerError or MismatchError says after it.
 const (
-	opPattern   = `(?:[^:\n]*: )?`
-	peerPattern = `rank (\d+) (?:died|closed|aborted|failed|refused)`
+	opPattern       = `(?:[^:\n]*: )?`
+	peerPattern     = `rank (\d+) (?:died|closed|aborted|failed|refused)`
+	mismatchPattern = `ranks disagree on`
 )
 
 var (
 	// peerError captures the rank at fault.
-	peerError = regexp.MustCompile(`tutti: ` + opPattern + peerPattern)
-	// culpritError also matches a fault.MismatchError, and captures the line without its prefix.
-	culpritError = regexp.MustCompile(`tutti: (` + opPattern + `(?:ranks disagree on|` + peerPattern + `).*)`)
+	peerError     = regexp.MustCompile(`tutti: ` + opPattern + peerPattern)
+	mismatchError = regexp.MustCompile(`tutti: ` + opPattern + mismatchPattern)
+	// culpritError matches either, and captures the line without its prefix.
+	culpritError = regexp.MustCompile(`tutti: (` + opPattern + `(?:` + mismatchPattern + `|` + peerPattern + `).*)`)
 )
 
 // blames returns the rank that r's output names as the cause of its own failure, if any.
@@ -34,6 +37,15 @@ func (r *rank) blames(ranks []*rank) *rank {
 		return ranks[number]
 	}
 	return nil
+}
+
+// sinceMismatch returns a time for which a failed rank has known of a mismatch, or 0 if it told of
+// none. Its peers learnt of that at the same moment, and Python may take a second more to exit.
+func (r *rank) sinceMismatch() time.Duration {
+	if !mismatchError.MatchString(r.stderr.recentlySaid()) {
+		return 0
+	}
+	return r.stderr.silence()
 }
 
 // firstFailure picks the rank that brought down the others from those that have failed, which are
