@@ -35,6 +35,8 @@ func layerOf(t *testing.T, dir string) int {
 
 func TestImportsPointDown(t *testing.T) {
 	const module = "github.com/tutti/tutti"
+	context := build.Default
+	context.CgoEnabled = true // or files that import "C" would go unseen
 	edges := 0
 	err := filepath.WalkDir(".", func(dir string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.IsDir() {
@@ -43,7 +45,7 @@ func TestImportsPointDown(t *testing.T) {
 		if dir == "build" || dir == "dist" || entry.Name() == "testdata" || (dir != "." && strings.HasPrefix(dir, ".")) {
 			return filepath.SkipDir
 		}
-		pkg, _ := build.ImportDir(dir, 0) // a folder without Go files has no imports
+		pkg, _ := context.ImportDir(dir, 0) // a folder without Go files has no imports
 		for _, path := range pkg.Imports {
 			if path == "C" && dir != "cmd/libtutti" {
 				t.Errorf("%s needs cgo, which only cmd/libtutti may", dir)
