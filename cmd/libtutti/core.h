@@ -27,6 +27,7 @@ int core_check(caller *, uintptr_t comm);
 int core_close(caller *, uintptr_t comm);
 int core_abort(caller *, uintptr_t comm);
 int core_run(caller *, uintptr_t comm, tutti_call *, size_t count);
+int core_refuse(caller *, uintptr_t comm, int32_t operation, char *reason);
 int core_start(caller *, uintptr_t comm, tutti_call *, size_t count, uintptr_t *request);
 int core_wait(caller *, uintptr_t request, int64_t timeout_ms);
 int core_sync(caller *, uintptr_t comm, uintptr_t stream);

@@ -79,6 +79,11 @@ func core_run(by *C.caller, comm C.uintptr_t, calls *C.tutti_call, count C.size_
 	return status(by, library.Run(uintptr(comm), unsafe.Slice(as[capi.Call](calls), count)))
 }
 
+//export core_refuse
+func core_refuse(by *C.caller, comm C.uintptr_t, operation C.int32_t, reason *C.char) C.int {
+	return status(by, library.Refuse(uintptr(comm), int32(operation), C.GoString(reason)))
+}
+
 //export core_start
 func core_start(by *C.caller, comm C.uintptr_t, calls *C.tutti_call, count C.size_t, request *C.uintptr_t) C.int {
 	handle, err := library.Start(uintptr(comm), unsafe.Slice(as[capi.Call](calls), count))

@@ -55,6 +55,10 @@ func KindOf(operation int32) call.Kind {
 	return kinds[operation]
 }
 
+func refuseOperation(operation int32) error {
+	return Refuse("", "use one of the header's constants", "%d is no operation", operation)
+}
+
 // TypeOf checks an element type, which both C interfaces number alike.
 func TypeOf(op string, t int32) (dtype.Type, error) {
 	if t < 0 || t >= dtype.NumTypes {
@@ -76,7 +80,7 @@ func (t *translator) translate(k *call.Call, c *Call) (stream *gpu.Stream, err e
 	op := k.Kind.String()
 	switch {
 	case k.Kind == 0:
-		return nil, Refuse("", "use one of the header's constants", "%d is no operation", c.Operation)
+		return nil, refuseOperation(c.Operation)
 	case c.Reserved != [len(c.Reserved)]uint64{}:
 		return nil, refuseReserved(op)
 	case k.Kind == call.Barrier:

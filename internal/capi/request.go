@@ -3,6 +3,7 @@ package capi
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -97,6 +98,20 @@ func (l *Library) Run(handle uintptr, calls []Call) error {
 		err = r.group.Run(&r.ctx)
 	}
 	return r.finish(err)
+}
+
+// Refuse is tutti_refuse.
+func (l *Library) Refuse(handle uintptr, operation int32, reason string) error {
+	c, err := l.comm("refuse", handle)
+	if err != nil {
+		return err
+	}
+	k := call.Call{Kind: KindOf(operation)}
+	if k.Kind == 0 {
+		return refuseOperation(operation)
+	}
+	c.Refuse(&k, errors.New(reason))
+	return nil
 }
 
 // Start is tutti_start.

@@ -64,7 +64,7 @@ type TimeoutError struct {
 
 func (e *TimeoutError) Error() string {
 	problem := fmt.Sprintf("rank %d gave up after %v", e.Rank, e.Waited.Round(time.Millisecond))
-	remedy := "allow more time with TUTTI_TIMEOUT or the call's context"
+	remedy := "allow more time with TUTTI_TIMEOUT or the program's own timeout"
 	if len(e.Awaited) > 0 {
 		problem += " waiting for " + Ranks(e.Awaited)
 		remedy = "see what holds up " + Ranks(e.Awaited) + ", or " + remedy

@@ -81,9 +81,6 @@ func (l *Library) translate(e *entry, c *Call) error {
 	return nil
 }
 
-// numBuiltIn reductions have the values of dtype.Op. Created ones follow.
-const numBuiltIn = 5
-
 // An operator is a created reduction.
 type operator struct {
 	element          dtype.Type
@@ -94,7 +91,7 @@ type operator struct {
 var lastOperator atomic.Int32
 
 func (c *comm) setReduction(k *call.Call, reduction int32) error {
-	if reduction >= 0 && reduction < numBuiltIn {
+	if reduction >= 0 && reduction < NumOps {
 		k.Op = dtype.Op(reduction)
 		return nil
 	}
@@ -117,7 +114,7 @@ func refuseOperator(op string, reduction int32) error {
 
 // CreatePreMulSum is ncclRedOpCreatePreMulSum. host returns the first bytes of a scalar on the host.
 func (l *Library) CreatePreMulSum(handle, scalar uintptr, element int32, residence int, host func(nbytes int) []byte) (int32, error) {
-	const op, onDevice, onHost = "ncclRedOpCreatePreMulSum", 0, 1
+	const op = "ncclRedOpCreatePreMulSum"
 	c, err := l.ready(op, handle)
 	t, typeErr := capi.TypeOf(op, element)
 	o := operator{element: t}
@@ -126,14 +123,14 @@ func (l *Library) CreatePreMulSum(handle, scalar uintptr, element int32, residen
 		return 0, err
 	case scalar == 0:
 		return 0, capi.RefuseNull(op, "the scalar")
-	case residence == onDevice:
+	case residence == ScalarOnDevice:
 		o.scalarAt = uint64(scalar)
-	case residence == onHost:
+	case residence == ScalarOnHost:
 		o.scalar = t.Load(host(t.Size()), 0)
 	default:
 		return 0, capi.Refuse(op, "use one of the header's constants", "%d is no residence", residence)
 	}
-	reduction := numBuiltIn + lastOperator.Add(1)&(1<<30-1)
+	reduction := NumOps + lastOperator.Add(1)&(1<<30-1)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.operators[reduction] = o

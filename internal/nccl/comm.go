@@ -154,7 +154,7 @@ func (l *Library) Destroy(handle uintptr) error {
 	for c.busy.Load() > 0 {
 		time.Sleep(time.Millisecond)
 	}
-	if inner := c.core.Load(); inner != nil {
+	if inner := c.core.Load(); inner != nil && c.state.Load() != revoked { // which has given up its calls
 		err = inner.Close()
 	}
 	_ = l.Abort(handle) // which only fails if another thread was first
@@ -206,9 +206,9 @@ func (c *comm) revoke() {
 
 // Suspend is ncclCommSuspend. A communicator has no GPU memory to give back, so it only goes idle.
 func (l *Library) Suspend(g *Group, handle uintptr, flags int) error {
-	const op, memory = "ncclCommSuspend", 1
+	const op = "ncclCommSuspend"
 	c, err := l.usable(op, handle)
-	if err == nil && flags&^memory != 0 {
+	if err == nil && flags&^SuspendMemory != 0 {
 		err = capi.Refuse(op, "pass NCCL_SUSPEND_MEM", "%d is no flag", flags)
 	}
 	if err != nil || flags == 0 {
@@ -229,14 +229,14 @@ func (l *Library) Resume(handle uintptr) error {
 
 // MemoryStat is ncclCommMemStats.
 func (l *Library) MemoryStat(handle uintptr, stat int) (uint64, error) {
-	const op, isSuspended, last = "ncclCommMemStats", 1, 3
+	const op = "ncclCommMemStats"
 	c, err := l.ready(op, handle)
 	switch {
 	case err != nil:
 		return 0, err
-	case stat < 0 || stat > last:
+	case stat < 0 || stat > LastStat:
 		return 0, capi.Refuse(op, "use one of the header's constants", "%d is no statistic", stat)
-	case stat == isSuspended && c.state.Load() == suspended:
+	case stat == StatSuspended && c.state.Load() == suspended:
 		return 1, nil
 	}
 	return 0, nil

@@ -130,9 +130,9 @@ func (l *Library) InitAll(out []uintptr, ordinals []int32) error {
 
 // Split is ncclCommSplit.
 func (l *Library) Split(g *Group, handle uintptr, color, key int, out *uintptr, config Config) error {
-	const op, noColor = "ncclCommSplit", -1
+	const op = "ncclCommSplit"
 	parent, err := l.ready(op, handle)
-	if err == nil && color < noColor {
+	if err == nil && color < NoColor {
 		err = capi.Refuse(op, "use one from 0, or NCCL_SPLIT_NOCOLOR", "%d is no colour", color)
 	}
 	if err != nil {
@@ -150,7 +150,7 @@ func (l *Library) Split(g *Group, handle uintptr, color, key int, out *uintptr, 
 		}
 		return inner.SplitWith(ctx, color, key, cfg)
 	}
-	if color != noColor {
+	if color != NoColor {
 		return l.form(g, birth{op: op, out: out, config: config, parent: parent, join: split})
 	}
 	if out != nil {
@@ -173,9 +173,9 @@ func (c *comm) ranksBut(excluded []int32) (ranks []int) {
 
 // Shrink is ncclCommShrink.
 func (l *Library) Shrink(g *Group, handle uintptr, excluded []int32, out *uintptr, config Config, flags int) error {
-	const op, abort = "ncclCommShrink", 1
+	const op = "ncclCommShrink"
 	parent, err := l.find(op, handle)
-	if err == nil && (flags != abort || parent.core.Load() == nil) {
+	if err == nil && (flags != ShrinkAbort || parent.core.Load() == nil) {
 		parent, err = l.ready(op, handle)
 	}
 	if err != nil {
@@ -183,7 +183,7 @@ func (l *Library) Shrink(g *Group, handle uintptr, excluded []int32, out *uintpt
 	}
 	inner, survivors := parent.core.Load(), parent.ranksBut(excluded)
 	switch {
-	case flags&^abort != 0:
+	case flags&^ShrinkAbort != 0:
 		err = capi.Refuse(op, "pass NCCL_SHRINK_DEFAULT or NCCL_SHRINK_ABORT", "%d is no flag", flags)
 	case len(excluded) == 0 || len(survivors)+len(excluded) != inner.Size():
 		err = capi.Refuse(op, "list each rank to leave out once", "%v are not ranks of a communicator of %d", excluded, inner.Size())
@@ -193,7 +193,7 @@ func (l *Library) Shrink(g *Group, handle uintptr, excluded []int32, out *uintpt
 	if err != nil {
 		return g.refuse(err)
 	}
-	if flags == abort {
+	if flags == ShrinkAbort {
 		parent.revoke()
 	}
 	return l.form(g, birth{op: op, out: out, config: config, parent: parent, join: func(ctx context.Context, cfg core.Config) (*core.Comm, error) {

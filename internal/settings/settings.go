@@ -72,7 +72,7 @@ var Variables = []Variable{
 		}},
 	{"TUTTI_CACHE_SIZE", "1024", "how many dynamic GPU registrations a process keeps for each GPU",
 		func(s *Settings, text string) error { return parsePositive(&s.CacheSize, text) }},
-	{HomeVariable, "", "a folder that tutti build wrote, where the libraries are looked for first",
+	{HomeVariable, "", "a folder that tutti build wrote, whose libraries are used in place of the installed ones",
 		func(*Settings, string) error { return nil }},
 	{JobVariable, "", "the name under which a job's ranks meet, in place of a port; set by tutti run",
 		func(s *Settings, text string) error { s.Job = text; return nil }},

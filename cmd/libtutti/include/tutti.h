@@ -124,12 +124,19 @@ typedef struct {
   int16_t device; /* the GPU's ordinal; a communicator stays with that of its first call on one */
 } tutti_buffer;
 
-static inline tutti_buffer tutti_host(const void *data, size_t count, tutti_type type) {
+/* Spares callers GCC's warning that a destination is read before it has a value. */
+#if defined(__GNUC__) && __GNUC__ >= 11 && !defined(__clang__)
+#define TUTTI_ADDRESS_ONLY __attribute__((access(none, 1)))
+#else
+#define TUTTI_ADDRESS_ONLY
+#endif
+
+TUTTI_ADDRESS_ONLY static inline tutti_buffer tutti_host(const void *data, size_t count, tutti_type type) {
   tutti_buffer buffer = {(void *)data, count, (int32_t)type, TUTTI_HOST, 0};
   return buffer;
 }
 
-static inline tutti_buffer tutti_gpu(const void *data, size_t count, tutti_type type, int device) {
+TUTTI_ADDRESS_ONLY static inline tutti_buffer tutti_gpu(const void *data, size_t count, tutti_type type, int device) {
   tutti_buffer buffer = {(void *)data, count, (int32_t)type, TUTTI_GPU, (int16_t)device};
   return buffer;
 }
@@ -188,6 +195,10 @@ typedef struct {
  * cannot deadlock each other. None may write what another reads or writes. It returns when each has
  * finished or, on GPU buffers, is queued on its stream, where a CUDA graph may capture it. */
 tutti_status tutti_run(tutti_comm *comm, const tutti_call *calls, size_t count);
+
+/* Takes the place of a collective that this rank finds it cannot make. The other ranks then get the
+ * reason as an error, rather than pairing their call with this rank's next one. */
+tutti_status tutti_refuse(tutti_comm *comm, tutti_operation operation, const char *reason);
 
 typedef struct tutti_request tutti_request;
 

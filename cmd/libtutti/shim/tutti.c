@@ -49,6 +49,11 @@ EXPORT tutti_status tutti_run(tutti_comm *comm, const tutti_call *calls, size_t 
   return CORE(core_run, (uintptr_t)comm, (tutti_call *)calls, count);
 }
 
+EXPORT tutti_status tutti_refuse(tutti_comm *comm, tutti_operation operation, const char *reason) {
+  REQUIRE(reason);
+  return CORE(core_refuse, (uintptr_t)comm, operation, (char *)reason);
+}
+
 EXPORT tutti_status tutti_start(tutti_comm *comm, const tutti_call *calls, size_t count, tutti_request **request) {
   REQUIRE(request);
   *request = NULL;
