@@ -12,40 +12,39 @@ import torch.distributed as dist
 from tutti._plan import Plan
 from tutti._work import Work
 
-# How far batch_isend_irecv is from Batch.notice_transfer, with room for __torch_function__.
+# How far batch_isend_irecv is from Batch.for_transfer, with room for __torch_function__.
 _MAX_DEPTH = 12
 
 
 class Batch(threading.local):
-    """The batch that this thread has open on a group, if any."""
+    """The batch that this thread has open on a group, if any.
 
-    work: Work | None = None
+    Older versions of PyTorch announce a batch_isend_irecv only to their built-in backends. Others
+    get one send or receive after another, so its length is read from the caller's argument.
+    """
+
+    announced: Work | None = None
+    _inferred: Work | None = None
     _caller: FrameType | None = None
     _missing = 0
 
-    def open(self) -> None:
-        self.work, self._caller = Work(Plan()), None
+    def for_transfer(self) -> tuple[Work | None, bool]:
+        """Return the batch that a transfer belongs to, if any, and whether it is time to start."""
+        if self.announced:
+            return self.announced, False
+        caller = _batching_caller()
+        if caller is not self._caller:
+            self.take()  # which an exception has left open
+            if caller:
+                self._inferred, self._caller = Work(Plan()), caller
+                self._missing = len(caller.f_locals["p2p_op_list"])
+        self._missing -= 1
+        return (self._inferred, False) if caller and self._missing else (self.take(), True)
 
     def take(self) -> Work | None:
-        work, self.work, self._caller = self.work, None, None
+        work = self.announced or self._inferred
+        self.announced = self._inferred = self._caller = None
         return work
-
-    def notice_transfer(self) -> bool:
-        """Open a batch if this transfer begins a batch_isend_irecv, and report whether it ends one.
-
-        Older versions of PyTorch announce batches only to their built-in backends. Others get one
-        send or receive after another, so the length is read from the caller's argument.
-        """
-        if self.work and not self._caller:
-            return False  # announced
-        caller = _batching_caller()
-        if caller is not self._caller:  # the last one ended in an exception, or there was none
-            self.take()
-            if caller:
-                self.open()
-                self._caller, self._missing = caller, len(caller.f_locals["p2p_op_list"])
-        self._missing -= 1
-        return caller is not None and self._missing == 0
 
 
 def _batching_caller() -> FrameType | None:

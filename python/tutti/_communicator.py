@@ -9,7 +9,7 @@ from torch.distributed import DistBackendError
 
 from tutti import _interrupt, _library
 from tutti._interrupt import waiter
-from tutti._library import CALL, UNUSED, Operation, Status, check, error_for
+from tutti._library import CALL, Operation, Status, check, error_for
 
 
 def new_id() -> bytes:
@@ -66,9 +66,9 @@ class Communicator:
         if status or waiter.raised:
             self._conclude(status)
 
-    def run_within(self, calls: bytes, timeout: timedelta) -> None:
+    def run_within(self, calls: bytes, timeout: timedelta | None) -> None:
         """Like run, but fail the communicator, naming who is awaited, once timeout has passed."""
-        waiter.deadline = time.monotonic() + timeout.total_seconds()
+        waiter.deadline = time.monotonic() + timeout.total_seconds() if timeout else math.inf
         try:
             self.run(calls)
         finally:
@@ -80,11 +80,10 @@ class Communicator:
         check(self._library.tutti_start(self._open_handle(), calls, count, request))
         return Request(request)
 
-    def refuse(self) -> None:
-        """Give up this rank's turn in a collective, so that ranks that made it get an error."""
+    def refuse(self, collective: Operation, reason: str) -> None:
+        """Give up this rank's turn in a collective, so that ranks that made it get the reason as an error."""
         if self._handle:
-            without_buffers = CALL.pack(Operation.ALL_REDUCE, 0, 0, 0, *UNUSED * 2, 0, 0, 0, 0, 0)
-            self._library.tutti_run(self._handle, without_buffers, 1)
+            self._library.tutti_refuse(self._handle, collective, reason.encode(errors="replace"))
 
     def check(self) -> None:
         """Raise the failure that has ended the communicator, if any."""

@@ -28,7 +28,7 @@ class _Waiter(threading.local):
             try:
                 while True:
                     yield self.raised is not None or time.monotonic() >= self.deadline
-            except GeneratorExit:
+            except GeneratorExit:  # noqa: PERF203
                 return
             except BaseException as raised:
                 self.raised = raised

@@ -98,6 +98,7 @@ _PARAMETERS: dict[str, list[type]] = {
     "tutti_close": [c_void_p],
     "tutti_abort": [c_void_p],
     "tutti_run": [c_void_p, c_char_p, c_size_t],
+    "tutti_refuse": [c_void_p, c_int, c_char_p],
     "tutti_start": [c_void_p, c_char_p, c_size_t, POINTER(c_void_p)],
     "tutti_wait": [c_void_p, c_int64],
 }

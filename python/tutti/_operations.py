@@ -1,10 +1,10 @@
 """Adds each operation of torch.distributed to a plan, as calls of the library.
 
-The library checks lengths, types, roots and overlaps. The checks here are of what it cannot see.
+The library checks lengths, types and overlaps. The checks here are of what it cannot see.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from torch import Tensor
@@ -32,6 +32,7 @@ class Operations(NamedTuple):
 
     def reduce(self, plan: Plan, tensors: Tensors, op: ReduceOp, root: int) -> None:
         tensor = _only(tensors)
+        self._check_rank(root)
         _reduce(plan, Operation.REDUCE, tensor if self.rank == root else None, tensor, op, root)
 
     def reduce_scatter(self, plan: Plan, outputs: Tensors, inputs: Tensors, op: ReduceOp) -> None:
@@ -49,6 +50,7 @@ class Operations(NamedTuple):
 
     def broadcast(self, plan: Plan, tensors: Tensors, root: int) -> None:
         tensor = _only(tensors)
+        self._check_rank(root)
         if self.rank == root:
             dst = src = plan.source(tensor)
         else:
@@ -77,6 +79,7 @@ class Operations(NamedTuple):
             self.all_gather_list(plan, [[row[i] for row in outputs]], [input_])
 
     def gather(self, plan: Plan, output: Tensor, input_: Tensor, root: int) -> None:
+        self._check_rank(root)
         dst = UNUSED
         if self.rank == root:
             _same_dtype(output, input_)
@@ -85,6 +88,7 @@ class Operations(NamedTuple):
         plan.add(Operation.GATHER, dst, plan.source(input_), peer=root)
 
     def gather_list(self, plan: Plan, outputs: Sequence[Tensors], inputs: Tensors, root: int) -> None:
+        self._check_rank(root)
         input_, dst = _only(inputs), UNUSED
         if self.rank == root:
             blocks = self._blocks_like(input_, _only(outputs))
@@ -93,6 +97,7 @@ class Operations(NamedTuple):
         plan.add(Operation.GATHER, dst, plan.source(input_), peer=root)
 
     def scatter_list(self, plan: Plan, outputs: Tensors, inputs: Sequence[Tensors], root: int) -> None:
+        self._check_rank(root)
         output, src = _only(outputs), UNUSED
         if self.rank == root:
             src = plan.source(plan.join(self._blocks_like(output, _only(inputs))))
@@ -133,9 +138,13 @@ class Operations(NamedTuple):
         plan.add(Operation.RECV, dst, peer=ANY_RANK if peer is None else peer, tag=tag)
         plan.results += tensors
 
+    def _check_rank(self, rank: int) -> None:
+        if not 0 <= rank < self.size:
+            raise ValueError(f"tutti: there is no rank {rank} in a group of {self.size}")
+
     def _check_transfer(self, peer: int | None, tag: int) -> None:
-        if peer is not None and not 0 <= peer < self.size:
-            raise ValueError(f"tutti: there is no rank {peer} in a group of {self.size}")
+        if peer is not None:
+            self._check_rank(peer)
         if not 0 <= tag <= _MAX_TAG:
             raise ValueError(f"tutti: the tag must be from 0 to {_MAX_TAG}, not {tag}")
 
@@ -174,6 +183,25 @@ class Operations(NamedTuple):
             blocks.append((data, count * n // max(length, 1), type_, memory, device))
             data += n * row_bytes
         return blocks
+
+
+# The library's name for what each method makes, should it be refused before it gets that far.
+COLLECTIVES: dict[Callable[..., None], Operation] = {
+    Operations.all_reduce: Operation.ALL_REDUCE,
+    Operations.reduce: Operation.REDUCE,
+    Operations.reduce_scatter: Operation.REDUCE_SCATTER,
+    Operations.reduce_scatter_list: Operation.REDUCE_SCATTER,
+    Operations.broadcast: Operation.BROADCAST,
+    Operations.all_gather: Operation.ALL_GATHER,
+    Operations.all_gather_list: Operation.ALL_GATHER_V,
+    Operations.all_gather_lists: Operation.ALL_GATHER_V,
+    Operations.gather: Operation.GATHER,
+    Operations.gather_list: Operation.GATHER,
+    Operations.scatter_list: Operation.SCATTER,
+    Operations.all_to_all: Operation.ALL_TO_ALL_V,
+    Operations.all_to_all_list: Operation.ALL_TO_ALL_V,
+    Operations.barrier: Operation.BARRIER,
+}
 
 
 def _reduce(

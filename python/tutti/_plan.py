@@ -10,7 +10,7 @@ from tutti._library import BUFFER, CALL, UNUSED, Buffer, Memory, Operation, Redu
 
 # The library's type for a dtype, and how many of those make one element. Any other dtype travels
 # as bytes. Real types let the library tell ranks that their dtypes differ.
-_TYPES: dict[torch.dtype, tuple[Type, int]] = {
+TYPES: dict[torch.dtype, tuple[Type, int]] = {
     torch.int8: (Type.INT8, 1),
     torch.uint8: (Type.UINT8, 1),
     torch.int32: (Type.INT32, 1),
@@ -29,11 +29,7 @@ _TYPES: dict[torch.dtype, tuple[Type, int]] = {
 }
 
 _CPU = torch.device("cpu")
-
-
-def is_native(dtype: torch.dtype) -> bool:
-    """Report whether the library can do arithmetic on dtype."""
-    return dtype in _TYPES
+_TRANSFERS = (Operation.SEND, Operation.RECV)
 
 
 class Plan:
@@ -68,8 +64,12 @@ class Plan:
         return bool(self._copies)
 
     @property
+    def first_collective(self) -> Operation | None:
+        return next((Operation(head[0]) for head, _, _ in self._calls if head[0] not in _TRANSFERS), None)
+
+    @property
     def has_collective(self) -> bool:
-        return any(head[0] not in (Operation.SEND, Operation.RECV) for head, _, _ in self._calls)
+        return self.first_collective is not None
 
     @property
     def only_receives(self) -> bool:
@@ -171,7 +171,7 @@ class Plan:
                 self._copies.append((original, tensor))
         # The storage, since a caller can point the tensor at another one.
         self._borrowed.append(tensor.untyped_storage())
-        type_, parts = _TYPES.get(dtype) or (Type.UINT8, dtype.itemsize)
+        type_, parts = TYPES.get(dtype) or (Type.UINT8, dtype.itemsize)
         return (tensor.data_ptr(), tensor.numel() * parts, type_, *self._place)
 
     def _admit(self, tensor: Tensor) -> Tensor:
@@ -189,14 +189,23 @@ class Plan:
             self.device = device
         elif device != self.device:
             raise ValueError(f"tutti: one call has tensors on {self.device} and on {device}; use one device")
-        if not tensor.untyped_storage().nbytes() and tensor.numel():
-            raise ValueError("tutti: a tensor's storage has been freed, as FSDP does between uses")
+        if tensor.numel() and tensor.untyped_storage().nbytes() < _extent(tensor) * tensor.itemsize:
+            raise ValueError("tutti: a tensor's storage has been freed or shrunk, as FSDP does between uses")
         return tensor
 
     def _array(self, buffers: Sequence[Buffer]) -> int:
         array = ctypes.create_string_buffer(b"".join(BUFFER.pack(*b) for b in buffers))
         self._borrowed.append(array)
         return ctypes.addressof(array)
+
+
+def _extent(tensor: Tensor) -> int:
+    """Return how many elements the storage of a tensor that is not empty must hold."""
+    if tensor.is_contiguous():
+        span = tensor.numel()
+    else:
+        span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return int(tensor.storage_offset()) + span
 
 
 def _gpu_place(device: torch.device) -> tuple[int, int]:

@@ -5,19 +5,22 @@ from torch import Tensor
 from torch.distributed import ReduceOp
 
 from tutti._library import Reduction
-from tutti._plan import is_native
+from tutti._plan import TYPES
 
-_REDUCTIONS = {
-    int(ReduceOp.SUM): Reduction.SUM,
-    int(ReduceOp.PRODUCT): Reduction.PROD,
-    int(ReduceOp.MAX): Reduction.MAX,
-    int(ReduceOp.MIN): Reduction.MIN,
-    int(ReduceOp.AVG): Reduction.AVG,
-    int(ReduceOp.RedOpType.PREMUL_SUM): Reduction.PRE_MUL_SUM,
-    int(ReduceOp.BAND): Reduction.AND,
-    int(ReduceOp.BOR): Reduction.OR,
-    int(ReduceOp.BXOR): Reduction.XOR,
+_BY_NAME = {
+    "SUM": Reduction.SUM,
+    "PRODUCT": Reduction.PROD,
+    "MAX": Reduction.MAX,
+    "MIN": Reduction.MIN,
+    "AVG": Reduction.AVG,
+    "PREMUL_SUM": Reduction.PRE_MUL_SUM,
+    "BAND": Reduction.AND,
+    "BOR": Reduction.OR,
+    "BXOR": Reduction.XOR,
 }
+
+# By the hash of a ReduceOp, which is the number of its kind and the quickest way to learn that.
+REDUCTIONS = {int(getattr(ReduceOp.RedOpType, name)): reduction for name, reduction in _BY_NAME.items()}
 
 # A bool travels as a byte, which must stay 0 or 1.
 _FOR_BOOL = {
@@ -43,7 +46,7 @@ class Arithmetic:
     __slots__ = ("dtype", "factor", "reduction", "scalar")
 
     def __init__(self, op: ReduceOp, dtype: torch.dtype) -> None:
-        reduction = _REDUCTIONS.get(op.op.value)
+        reduction = REDUCTIONS.get(hash(op))
         self.dtype = dtype  # in which the elements travel
         self.scalar = 0
         self.factor: Tensor | None = None  # by which the caller must first multiply its input
@@ -53,13 +56,13 @@ class Arithmetic:
             reduction = reduction if reduction in _FOR_COMPLEX else None
         elif dtype in _WIDER:
             self.dtype = _WIDER[dtype]
-        elif not is_native(dtype):
+        elif dtype not in TYPES:
             reduction = None
         if reduction is None:
-            raise ValueError(f"tutti: {op.op.name} is not defined for {dtype}")
+            raise ValueError(f"tutti: {op.op.name} is not defined for {dtype}")  # type: ignore[attr-defined]
         self.reduction = reduction
         if reduction is Reduction.PRE_MUL_SUM:
-            self._take_factor(op.__getstate__()[1])
+            self._take_factor(op.__getstate__()[1])  # type: ignore[index]
 
     def scaled(self, tensor: Tensor) -> Tensor:
         """Return the input that the library is to read in place of tensor."""

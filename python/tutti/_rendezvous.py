@@ -6,7 +6,8 @@ import time
 from collections.abc import Sequence
 from datetime import timedelta
 
-from torch.distributed import DistBackendError, Store
+from torch._C._distributed_c10d import Store
+from torch.distributed import DistBackendError
 
 from tutti._communicator import Communicator, new_id
 

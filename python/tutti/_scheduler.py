@@ -18,7 +18,7 @@ _GRACE_SECONDS = 2
 
 class Scheduler:
     def __init__(self, communicator: Communicator) -> None:
-        self.communicator = communicator
+        self._communicator = communicator
         self._streams = _cuda.Streams()
         # An ordered set. It keeps tensors alive for the library after a caller drops their Work.
         self._unsettled: dict[Work, None] = {}
@@ -28,15 +28,15 @@ class Scheduler:
     def run(self, plan: Plan) -> None:
         """Make the calls, and return when their results may be used."""
         if not plan.on_gpu:
-            self.communicator.run(plan.pack())
+            self._communicator.run(plan.pack())
             plan.finish()
             return
         stream = torch.cuda.current_stream(plan.device)
-        _cuda.enqueue(self.communicator, plan, stream)
+        _cuda.enqueue(self._communicator, plan, stream)
         if not _cuda.is_capturing(plan.device):
             work = Work(plan)
             self._unsettled[work] = None
-            work.follow(_cuda.Queued(self.communicator, stream), self._settled)
+            work.follow(_cuda.Queued(self._communicator, stream), self._settled)
             work.wait()
 
     def start(self, work: Work) -> None:
@@ -44,7 +44,7 @@ class Scheduler:
         plan = work.plan
         if plan.on_gpu and _cuda.is_capturing(plan.device):
             stream = self._streams.fork(plan)
-            _cuda.enqueue(self.communicator, plan, stream)
+            _cuda.enqueue(self._communicator, plan, stream)
             work.join_capture(stream)
             return
         self._sweep()
@@ -52,10 +52,10 @@ class Scheduler:
         try:
             if plan.on_gpu:
                 stream = self._streams.fork(plan)
-                _cuda.enqueue(self.communicator, plan, stream)
-                work.follow(_cuda.Queued(self.communicator, stream), self._settled)
+                _cuda.enqueue(self._communicator, plan, stream)
+                work.follow(_cuda.Queued(self._communicator, stream), self._settled)
             else:
-                work.follow(self.communicator.start(plan.pack()), self._settled)
+                work.follow(self._communicator.start(plan.pack()), self._settled)
         except (ValueError, DistBackendError) as refusal:
             self._forget(work)
             work.settle(refusal)
@@ -70,7 +70,7 @@ class Scheduler:
             if work.plan.has_collective:
                 work.await_outcome()
 
-    def close(self) -> None:
+    def close(self, *, at_exit: bool = False) -> None:
         """Finish what other ranks may need from this one, and leave. Raise a failure that nobody has seen."""
         unwinding = sys.exc_info()[0] is not None or hasattr(sys, "last_value")
         try:
@@ -81,17 +81,17 @@ class Scheduler:
                     work.await_outcome()
             if self._failed and not any(work.reported for work in self._failed):
                 self._failed[0].wait()
-            self.communicator.close()
+            self._communicator.close()
         except DistBackendError as error:
-            if not unwinding:
+            if not unwinding and not at_exit:
                 raise
-            print(error, file=sys.stderr)  # It must not take the place of the exception under way.
+            print(error, file=sys.stderr)  # Raised, it would hide the exception under way, or skip other groups.
         finally:
             self.abort()
 
     def abort(self) -> None:
         _open.pop(self, None)
-        self.communicator.abort()
+        self._communicator.abort()
         for work in self._started():
             work.await_outcome(_GRACE_SECONDS)
         self._failed.clear()
@@ -127,10 +127,7 @@ _open: dict[Scheduler, None] = {}
 def _close_all() -> None:
     """Leave at exit, so that other ranks do not take this one for dead."""
     for scheduler in reversed(list(_open)):
-        try:
-            scheduler.close()
-        except DistBackendError as error:
-            print(error, file=sys.stderr)
+        scheduler.close(at_exit=True)
     _background.stop(_GRACE_SECONDS)
 
 

@@ -11,9 +11,9 @@ AllGather = Callable[[list[Tensor], Tensor], None]
 _MAX_DIMS = 25  # PyTorch's limit for most operations
 
 
-def check(op: ReduceOp, tensors: list[Tensor]) -> None:
-    if op != ReduceOp.SUM or len(tensors) != 1 or tensors[0].dim() > _MAX_DIMS:
-        raise ValueError(f"tutti: a sparse all_reduce takes SUM and one tensor of up to {_MAX_DIMS} dimensions")
+def check(op: ReduceOp, tensor: Tensor, *, in_batch: bool) -> None:
+    if op != ReduceOp(ReduceOp.SUM) or tensor.dim() > _MAX_DIMS or in_batch:
+        raise ValueError(f"tutti: a sparse all_reduce takes SUM and up to {_MAX_DIMS} dimensions, outside any batch")
 
 
 def all_reduce(tensor: Tensor, size: int, all_gather: AllGather) -> None:

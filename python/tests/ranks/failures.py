@@ -92,6 +92,9 @@ def check_failure_in_ddp_is_an_exception(w):
 def check_bad_arguments_are_explained(w):
     n, freed = w.size, w.data(8)[2:]
     freed.untyped_storage().resize_(0)
+    shrunk = w.data(8)
+    head, strided = shrunk[2:], shrunk[::3]
+    shrunk.untyped_storage().resize_(6 * 4)
     distributed = DTensor.from_local(w.data(2), init_device_mesh(w.device.type, (n,)))
     for pattern, call in [
         ("AVG is not defined for torch.bool", lambda: dist.all_reduce(w.data(2, dtype=torch.bool), ReduceOp.AVG)),
@@ -101,6 +104,8 @@ def check_bad_arguments_are_explained(w):
         ("is on meta", lambda: dist.all_reduce(torch.empty(2, device="meta"))),
         ("and on meta", lambda: dist.all_gather_into_tensor(w.blank(n), torch.empty(1, device="meta"))),
         ("storage has been freed", lambda: dist.all_reduce(freed)),
+        ("or shrunk", lambda: dist.all_reduce(head)),
+        ("or shrunk", lambda: dist.all_reduce(strided)),
         ("pass a dense tensor", lambda: dist.broadcast(w.data(2).to_sparse(), 0)),
         ("takes SUM", lambda: dist.all_reduce(w.data(2).to_sparse(), ReduceOp.MAX)),
         (r"rank 1 gave \[3\]", lambda: dist.all_reduce(w.data(2 + w.rank).to_sparse())),
@@ -111,7 +116,7 @@ def check_bad_arguments_are_explained(w):
         ("overlap", lambda: dist.all_gather([w.blank(1)] * n, w.data(1))),
         ("do not divide", lambda: dist.all_to_all_single(w.blank(n + 1), w.data(n + 1))),
         ("add up to", lambda: dist.all_to_all_single(w.blank(n), w.data(n), [2] * n, [1] * n)),
-        (f"{n}", lambda: dist.broadcast(w.data(1), group_src=n)),
+        (f"no rank {2**40}", lambda: dist.broadcast(w.data(1), group_src=2**40)),
         (f"no rank {n}", lambda: dist.isend(w.data(1), group_dst=n)),
         ("tag must be", lambda: dist.irecv(w.blank(1), w.next, tag=-1)),
     ]:
@@ -128,7 +133,7 @@ def check_refusal_by_one_rank_reaches_the_others(w):
         if w.rank == 1:
             with raises(ValueError, "is on meta"):
                 dist.all_reduce(torch.empty(4, device="meta"), group=group)
-        with raises(DistBackendError, "rank 1"):
+        with raises(DistBackendError, "rank 1 refused.* is on meta"):
             still_works(w, group)
 
 
@@ -173,6 +178,25 @@ def check_abort_frees_other_ranks(w):
         else:
             with raises(DistBackendError, "rank 1"):
                 still_works(w, group)
+
+
+def check_receive_fails_without_its_message(w):
+    with doomed_group() as group:
+        if w.rank == 1:
+            with contextlib.suppress(DistBackendError):  # a short send may return before the mismatch is known
+                dist.send(w.data(7), 0, group=group)
+        elif w.rank == 0:
+            with raises(DistBackendError, "rank 1 gave 7"):
+                dist.recv(w.blank(8), 1, group=group)
+    with doomed_group() as group:
+        still_works(w, group)
+        dist.barrier()
+        if w.rank == 1:
+            time.sleep(0.1)
+            group.abort()
+        elif w.rank == 0:
+            with raises(DistBackendError, "rank 1 aborted"):
+                dist.recv(w.blank(8), 1, group=group)
 
 
 def check_signal_handler_that_raises_ends_wait(w):
