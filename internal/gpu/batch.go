@@ -7,8 +7,6 @@ import (
 
 	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/cuda"
-	"github.com/tutti/tutti/internal/gpu/kernels"
-	"github.com/tutti/tutti/internal/gpu/work"
 	"github.com/tutti/tutti/internal/regcache"
 	"github.com/tutti/tutti/internal/roster"
 )
@@ -45,13 +43,6 @@ type request struct {
 	visitor             // at a meeting
 }
 
-// A located is a buffer and the allocations that hold it.
-type located struct {
-	addr, nbytes uint64
-	kind         cuda.MemoryKind // Unknown if the buffer is empty
-	from, to     int             // in request.segments
-}
-
 // Add appends a checked call, which must stay put until the batch is reset.
 func (b *Batch) Add(m *Member, c *call.Call, s *Stream) {
 	n := len(b.requests)
@@ -72,126 +63,6 @@ func (b *Batch) Reset() {
 		r.member, r.call, r.stream = nil, nil, nil
 	}
 	b.requests = b.requests[:0]
-}
-
-// Check validates the buffers and streams as they are now, and completes the signatures. If it
-// returns a graph, the calls are being captured and must be interposed there rather than posted.
-func (b *Batch) Check() (*Graph, error) {
-	var graph *Graph
-	for _, r := range b.requests {
-		if err := r.check(); err != nil {
-			return nil, err
-		}
-		if cfg := &r.member.cfg; r.capture != 0 && cfg.SharesProcess && !cfg.ForeignGraphs {
-			if graph = r.stream.device.graphOf(r.capture); graph == nil {
-				return nil, r.call.Refuse("capture with Stream.Capture, or give each rank a process",
-					"ranks that share a process cannot be captured in another library's graph")
-			}
-		}
-	}
-	if graph != nil && slices.ContainsFunc(b.requests, func(r *request) bool { return r.stream != graph.origin }) {
-		return nil, b.requests[0].call.Refuse("make the calls on that stream",
-			"ranks that share a process can capture calls only on the stream where the capture began")
-	}
-	return graph, nil
-}
-
-func (r *request) check() error {
-	c, op := r.call, r.call.Kind.String()
-	var d *Device
-	if b := c.AnyBuffer(); b != nil {
-		d = b.Device.(*Device)
-	}
-	if r.stream != nil {
-		if err := r.stream.usable(op); err != nil {
-			return err
-		}
-		if d = cmp.Or(d, r.stream.device); d != r.stream.device {
-			return c.Refuse("use a stream of the buffers' GPU", "the buffers are on GPU %d, but the stream is on GPU %d", d.Ordinal(), r.stream.device.Ordinal())
-		}
-	}
-	if err := r.checkLimits(); err != nil {
-		return err
-	}
-	cur := d.context.Enter()
-	defer cur.Exit()
-	if err := r.locateAll(d, cur); err != nil {
-		return err
-	}
-	if c.Kind == call.Put && r.located[r.dsts].kind == cuda.Private {
-		return refusePrivate(op)
-	}
-	if c.ScalarAt != 0 {
-		if err := d.check(op, &call.Buffer{Addr: c.ScalarAt, Count: 1, Type: c.ScalarType}); err != nil {
-			return err
-		}
-	}
-	r.capture, c.Signature.Memory = 0, call.GPU
-	if r.stream != nil {
-		var err error
-		if r.capture, err = cur.CaptureID(r.stream.handle); err != nil {
-			return failed("inspecting a stream", err)
-		}
-	}
-	if r.capture != 0 {
-		c.Signature.Memory = call.Captured
-		if c.From != nil {
-			return c.Refuse("name the sender", "a receive from any rank cannot be captured in a graph")
-		}
-	}
-	return r.member.bind(op, d)
-}
-
-func (r *request) checkLimits() error {
-	c, limit := r.call, kernels.MaxRanks
-	if op, ok := c.Operation.(*work.Operation); ok {
-		if limit = op.MaxRanks(); len(c.Dsts) != op.Dsts || len(c.Srcs) != op.Srcs {
-			return c.Refuse("pass what the operation defines", "%s takes %d destinations and %d sources", op.Entry, op.Dsts, op.Srcs)
-		}
-	}
-	if size := r.member.roster.Size(); size > limit && !c.Kind.IsTransfer() {
-		return c.Refuse("split the communicator", "a collective on GPUs takes at most %d ranks, not %d", limit, size)
-	}
-	return nil
-}
-
-func (r *request) locateAll(d *Device, cur cuda.Current) error {
-	c := r.call
-	r.located, r.segments = r.located[:0], r.segments[:0]
-	if err := r.locateList(d, cur, &c.Dst, c.Dsts); err != nil {
-		return err
-	}
-	r.dsts = len(r.located)
-	return r.locateList(d, cur, &c.Src, c.Srcs)
-}
-
-func (r *request) locateList(d *Device, cur cuda.Current, one *call.Buffer, list []call.Buffer) error {
-	if len(list) == 0 && r.call.Kind != call.Custom {
-		return r.locate(d, cur, one)
-	}
-	for i := range list {
-		if err := r.locate(d, cur, &list[i]); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (r *request) locate(d *Device, cur cuda.Current, b *call.Buffer) (err error) {
-	l := located{addr: b.Addr, nbytes: uint64(b.Bytes()), from: len(r.segments)}
-	// Buffers of one call often lie in one allocation, which need not be looked up again.
-	if n := len(r.located); n > 0 && l.nbytes > 0 && r.located[n-1].kind == cuda.Legacy {
-		last := r.located[n-1]
-		if s := r.segments[last.from]; s.Base <= l.addr && l.addr+l.nbytes <= s.Base+s.Size {
-			l.kind, l.from, l.to = last.kind, last.from, last.to
-			r.located = append(r.located, l)
-			return nil
-		}
-	}
-	l.kind, r.segments, err = d.locate(cur, r.call.Kind.String(), b, r.segments)
-	l.to = len(r.segments)
-	r.located = append(r.located, l)
-	return err
 }
 
 func (r *request) subject() roster.Subject { return roster.SubjectOf(r.call) }
@@ -225,12 +96,18 @@ func (b *Batch) Post(ctx context.Context) (finished bool) {
 	return finished
 }
 
-// route chooses between the meeting and the engine. A meeting needs every rank of a call on the host
-// at once, so it can serve neither a one-sided call nor a graph that ranks replay by themselves.
-func (r *request) route(ctx context.Context) (err error) {
+// needsEngine reports whether the call is not for a meeting. That needs every rank of a call on the
+// host at once, so it can serve neither a one-sided call nor a graph that ranks replay by themselves.
+func (r *request) needsEngine() bool {
 	m, c := r.member, r.call
 	replayed := r.capture != 0 && (m.roster.Size() > 1 || c.ScalarAt != 0)
-	if !m.cfg.OneProcess || replayed || c.Kind.IsOneSided() {
+	return !m.cfg.OneProcess || replayed || c.Kind.IsOneSided()
+}
+
+// route readies the meeting or the engine for the call.
+func (r *request) route(ctx context.Context) (err error) {
+	m, c := r.member, r.call
+	if r.needsEngine() {
 		r.at, err = m.attach(ctx, r.subject())
 		return err
 	}

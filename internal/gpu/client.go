@@ -27,7 +27,9 @@ type client struct {
 	socket    wire.Socket
 	dirty     atomic.Bool // see flush
 	flushing  sync.Mutex
-	flushed   chan struct{}
+	asked     atomic.Uint64 // flushes sent
+	answered  atomic.Uint64
+	flushed   chan struct{} // signalled after each answer
 
 	ended chan struct{} // closed when nothing of the engine can touch this process's memory
 
@@ -157,14 +159,26 @@ func (c *client) sendPacket(packet []byte) {
 func (c *client) flush() {
 	c.flushing.Lock()
 	defer c.flushing.Unlock()
-	if !c.dirty.Swap(false) {
-		return
+	if c.dirty.Swap(false) {
+		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second) // a stopped engine only delays the memory's return
+		defer cancel()
+		c.catchUp(ctx)
 	}
+}
+
+// catchUp waits until the engine has acted on all messages so far, or it or ctx has ended.
+func (c *client) catchUp(ctx context.Context) {
+	mine := c.asked.Add(1)
 	c.send(wire.Message{Kind: wire.Flush})
-	select {
-	case <-c.flushed:
-	case <-c.ended:
-	case <-time.After(10 * time.Second): // a stopped engine only delays the memory's return
+	for c.answered.Load() < mine {
+		select {
+		case <-c.flushed:
+		case <-time.After(10 * time.Millisecond): // another waiter may have taken the signal
+		case <-c.ended:
+			return
+		case <-ctx.Done():
+			return
+		}
 	}
 }
 
@@ -224,6 +238,7 @@ func (c *client) handle(m wire.Message) {
 		}
 		c.send(answer)
 	case wire.Flush:
+		c.answered.Add(1)
 		select {
 		case c.flushed <- struct{}{}:
 		default:

@@ -34,6 +34,8 @@ type Embedding struct {
 	// HoldStreams keeps a failed communicator's streams waiting until this rank leaves it, for
 	// callers who would otherwise go on with the leavings of a call that never ran.
 	HoldStreams bool
+	// TrustRecent lets ranks in one process skip the check of a buffer that passed it a moment ago.
+	TrustRecent bool
 	// OnFault, if set, hears of a failure once this rank's calls are withdrawn. It must not block.
 	OnFault func(error)
 }
@@ -43,6 +45,7 @@ type Member struct {
 	roster *roster.Roster
 	cfg    Config
 	device atomic.Pointer[Device] // fixed by the first call
+	recent recentLookups
 
 	// Each is set by the first call that needs it.
 	attaching  sync.Mutex
@@ -87,7 +90,11 @@ func (m *Member) Bind(ctx context.Context, d *Device) (err error) {
 	case m.cfg.OneProcess:
 		err = m.sit()
 	default:
-		_, err = m.attach(ctx, roster.Subject{})
+		var a *attachment
+		if a, err = m.attach(ctx, roster.Subject{}); err == nil {
+			a.client.catchUp(ctx) // it may be compiling its kernels
+			err = a.client.failure()
+		}
 	}
 	return err
 }

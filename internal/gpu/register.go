@@ -53,8 +53,7 @@ func (m *Member) Expose(ctx context.Context, window int, b call.Buffer) (conceal
 	defer c.cache.Release(region)
 	ref := wire.Ref{Key: region.Key, Offset: b.Addr - region.Base, Bytes: uint64(b.Bytes())}
 	c.send(wire.Message{Kind: wire.Expose, Member: a.id, Window: window, Ref: ref})
-	c.dirty.Store(true)
-	c.flush() // a peer's put comes by another socket
+	c.catchUp(ctx) // a peer's put comes by another socket
 	return sync.OnceFunc(func() {
 		c.send(wire.Message{Kind: wire.Conceal, Member: a.id, Window: window})
 		c.dirty.Store(true)

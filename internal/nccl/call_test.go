@@ -152,13 +152,17 @@ func TestCollectivesOfAGroupMayShareBuffers(t *testing.T) {
 		twice := r.call(call.AllReduce, x, x, 1, 0)
 		r.ok(r.together(twice, twice, r.call(call.AllReduce, x, y, 1, 0)))
 		r.holds(y, 8)
-		Equal(r, "the log", r.log.String(), "")
+		send, discard := r.call(call.Send, x, 0, 1, 1-r.index), r.call(call.Recv, 0, y, 1, 1-r.index)
+		r.ok(r.together(discard, send, send, discard))
+		r.holds(y, 4)
+		warned := func() bool { return strings.Contains(r.log.String(), "the result is undefined") }
+		Equal(r, "whether the log warns", warned(), false)
 		r.meet("nothing is logged")
 
 		// nccl-tests times this without looking at the result.
-		r.ok(r.together(r.call(call.Send, x, 0, 1, 1-r.index), r.call(call.Recv, 0, x, 1, 1-r.index)))
+		r.ok(r.together(send, r.call(call.Recv, 0, x, 1, 1-r.index)))
 		r.holds(x, 4)
-		Equal(r, "whether the log warns", strings.Contains(r.log.String(), "the result is undefined"), true)
+		Equal(r, "whether the log warns", warned(), true)
 	})
 }
 

@@ -74,6 +74,17 @@ func TestABufferThatIsNotOnTheGPUFailsThePeers(t *testing.T) {
 	})
 }
 
+func TestABufferIsCheckedAgainAfterAMoment(t *testing.T) {
+	each(t, threadWorlds, 1, func(r *rank) {
+		x := r.put(1)
+		r.gives(r.Call(nil, r.call(call.AllReduce, x, x, 1, 0)), nccl.Success)
+		r.gives(r.Call(nil, r.call(call.AllReduce, x, x, 1<<24, 0)), nccl.InvalidArgument, "its allocation ends")
+		r.ok(r.device.Free(r.at(x, 1)))
+		time.Sleep(time.Millisecond)
+		r.gives(r.Call(nil, r.call(call.AllReduce, x, x, 1, 0)), nccl.InvalidArgument, "has been freed")
+	})
+}
+
 func TestAKilledRankIsNamed(t *testing.T) {
 	each(t, []world{cardProcesses}, 3, func(r *rank) {
 		x := r.put(1)
@@ -156,17 +167,18 @@ func listen(t *testing.T) (heard func() []error) {
 }
 
 func TestTheLauncherHearsOfAFault(t *testing.T) {
-	for _, w := range []world{fakeThreads, fakeProcesses} {
-		heard := listen(t)
-		each(t, []world{w}, 3, func(r *rank) {
-			x := r.put(1, 2)
-			r.failsAndHolds(r.call(call.AllReduce, x, x, 1+r.index/2, 0), nccl.InvalidUsage)
-		})
-		var faults []error
-		Eventually(t, "a report", func() bool { faults = heard(); return len(faults) > 0 })
-		mismatch, _ := errors.AsType[*fault.MismatchError](faults[0])
-		Equal(t, "the culprits", mismatch.Odd, []int{2})
-	}
+	heard := listen(t)
+	each(t, []world{fakeThreads, fakeProcesses}, 3, func(r *rank) {
+		x := r.put(1, 2)
+		_ = r.Call(nil, r.call(call.AllReduce, x, x, 1+r.index/2, 0)) // the program may never look
+		if r.index == 0 {
+			var faults []error
+			Eventually(r, "a report", func() bool { faults = append(faults, heard()...); return len(faults) == 3 })
+			mismatch, _ := errors.AsType[*fault.MismatchError](faults[0])
+			Equal(r, "the culprits", mismatch.Odd, []int{2})
+		}
+		r.meet("all have been heard")
+	})
 }
 
 func TestTheLauncherLeavesRanksThatAbortTogetherAlone(t *testing.T) {

@@ -69,7 +69,7 @@ func (l *Library) conceive(b birth) (c *comm, err error) {
 	if settings.Getenv(settings.TimeoutVariable) == "" {
 		c.cfg.Timeout = 0 // the caller has its own
 	}
-	c.cfg.HoldStreams, c.cfg.OnFault = true, c.report
+	c.cfg.HoldStreams, c.cfg.TrustRecent, c.cfg.OnFault = true, true, c.report
 	if c.device == nil {
 		if c.device, err = l.currentDevice(); err != nil {
 			return nil, err

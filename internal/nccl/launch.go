@@ -112,7 +112,11 @@ func (g *Group) plan() (rounds int) {
 	}
 	for i := range g.entries {
 		if e := &g.entries[i]; e.call.Kind.IsTransfer() {
-			e.round, g.calls = rounds, append(g.calls, &e.call)
+			// PyTorch's pipelines discard messages by receiving them all into one buffer.
+			discards := func(k *call.Call) bool { return k.Kind == call.Recv && k.Dst == e.call.Dst }
+			if e.round = rounds; !slices.ContainsFunc(g.calls, discards) {
+				g.calls = append(g.calls, &e.call)
+			}
 		}
 	}
 	if call.CheckIndependent(g.calls) != nil {
