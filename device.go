@@ -96,7 +96,7 @@ func (c *Comm) Register(ctx context.Context, b Buffer) (*Registration, error) {
 	return &Registration{release}, nil
 }
 
-// Close ends the registration. Closing again does nothing.
+// Close ends the registration and, unless the memory is otherwise in use, unmaps it. Closing again does nothing.
 func (r *Registration) Close() { r.release() }
 
 // CacheStats counts the work of a registration cache.

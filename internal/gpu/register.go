@@ -13,7 +13,8 @@ import (
 
 func nothing() {}
 
-// Register keeps a buffer mapped in the engine until release is called.
+// Register keeps a buffer mapped in the engine until release is called. That unmaps it at once,
+// so that a free which follows gives the memory back before the sweep would.
 func (m *Member) Register(ctx context.Context, b call.Buffer) (release func(), err error) {
 	if b.Device == nil {
 		return nothing, nil
@@ -27,7 +28,10 @@ func (m *Member) Register(ctx context.Context, b call.Buffer) (release func(), e
 		return nothing, err
 	}
 	region, err := a.client.cache.Hold(segments)
-	return sync.OnceFunc(func() { a.client.cache.Unhold(region) }), err
+	return sync.OnceFunc(func() {
+		a.client.cache.Unhold(region)
+		a.client.flush()
+	}), err
 }
 
 // Expose makes a GPU buffer this rank's part of a window, which other ranks may put into from when

@@ -32,6 +32,23 @@ func TestAllocatedMemoryCanBeRegistered(t *testing.T) {
 	})
 }
 
+func TestMemoryThatIsDeregisteredAndFreedReturnsAtOnce(t *testing.T) {
+	const nbytes = 64 << 20
+	each(t, []world{fakeProcesses}, 2, func(r *rank) {
+		cur := r.device.Context().Enter()
+		defer cur.Exit()
+		x := Must(cur.Alloc(nbytes))(r)
+		first, second := Must(r.Register(r.comm, uintptr(x), nbytes))(r), Must(r.Register(r.comm, uintptr(x), nbytes))(r)
+		r.ok(r.Deregister(r.comm, first))
+		r.do(call.Broadcast, uintptr(x), uintptr(x), 1, 0)
+		r.ok(r.stream.Sync(r.Context()))
+		r.ok(r.Deregister(r.comm, second))
+		r.ok(cur.Free(x))
+		r.meet("both have freed")
+		Equal(r, "the buffers in use", r.machine.Used(0)/nbytes, 0)
+	})
+}
+
 func (r *rank) window(addr uintptr, count int) (window uintptr) {
 	r.Helper()
 	r.ok(r.RegisterWindow(nil, r.comm, addr, uint64(count*floatBytes), &window))

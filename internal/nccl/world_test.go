@@ -64,6 +64,7 @@ type rank struct {
 	index, size int
 	seed        string // of the job's ids
 	log         *transcript.Buffer
+	machine     *Machine // if it is simulated
 	device      *gpu.Device
 	stream      *gpu.Stream
 	comm        uintptr   // of all ranks, in each
@@ -117,7 +118,7 @@ func (w world) runGoroutines(t *testing.T, size int, body func(r *rank)) {
 	defer machine.Finish(t)
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	next := rank{TB: t, world: w, size: size, seed: fmt.Sprint(bootstrap.NewID())}
+	next := rank{TB: t, world: w, size: size, seed: fmt.Sprint(bootstrap.NewID()), machine: machine}
 	for next.index = 0; next.index < size; next.index++ {
 		if next.index == 0 || w.processes {
 			gpus := gpu.System

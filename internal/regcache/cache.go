@@ -88,15 +88,30 @@ func New(b Backend, capacity int) *Cache {
 func (c *Cache) Acquire(segments []Segment) (Region, error) { return c.take(segments, pin) }
 
 // Release undoes one Acquire. It is harmless if the entry has been dropped since.
-func (c *Cache) Release(r Region) { c.letGo(r, pin) }
+func (c *Cache) Release(r Region) {
+	c.mu.Lock()
+	surplus := c.table.unclaim(r.Key, pin) && c.table.dynamic() > c.capacity
+	c.mu.Unlock()
+	if surplus {
+		c.drop(func() []uint64 { return c.table.evict(c.capacity) })
+	}
+}
 
 // Hold registers segments explicitly: until Unhold has been called as many times, the entry is
 // neither evicted nor counted against the capacity. It is still dropped if its memory is freed.
 func (c *Cache) Hold(segments []Segment) (Region, error) { return c.take(segments, hold) }
 
-// Unhold undoes one Hold; after the last the entry is an ordinary dynamic one.
-// It is harmless if the entry has been dropped since.
-func (c *Cache) Unhold(r Region) { c.letGo(r, hold) }
+// Unhold undoes one Hold. The last drops the entry, whose memory is likely to be freed next, or leaves
+// it an ordinary dynamic one if it is pinned. It is harmless if the entry has been dropped since.
+func (c *Cache) Unhold(r Region) {
+	c.drop(func() []uint64 {
+		if !c.table.unclaim(r.Key, hold) {
+			return nil
+		}
+		dropped := c.table.removeIf(func(e *entry) bool { return e.Key == r.Key && e.evictable() })
+		return append(dropped, c.table.evict(c.capacity)...)
+	})
+}
 
 // Forget drops every entry that touches a range which its owner is about to free.
 func (c *Cache) Forget(base, size uint64) {
@@ -197,15 +212,6 @@ func (c *Cache) makeRoom(e *entry, kind claim) ([]uint64, error) {
 		dropped = append(dropped, c.table.evict(c.capacity-1)...)
 	}
 	return dropped, nil
-}
-
-func (c *Cache) letGo(r Region, kind claim) {
-	c.mu.Lock()
-	surplus := c.table.unclaim(r.Key, kind) && c.table.dynamic() > c.capacity
-	c.mu.Unlock()
-	if surplus {
-		c.drop(func() []uint64 { return c.table.evict(c.capacity) })
-	}
 }
 
 // drop calls remove with both locks held, then deregisters the keys that it returns.

@@ -82,7 +82,9 @@ func (m *model) letGo(key uint64, explicit bool) {
 	} else {
 		e.pins--
 	}
-	m.entries = append(slices.Delete(m.entries, i, i+1), e)
+	if m.entries = slices.Delete(m.entries, i, i+1); !explicit || e.pins+e.holds > 0 {
+		m.entries = append(m.entries, e)
+	}
 	m.evict(m.capacity)
 }
 
