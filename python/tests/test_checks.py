@@ -22,10 +22,10 @@ class Job(NamedTuple):
     world: World
     ranks: int
     modules: str
-    variant: str = ""
+    variants: str = ""
 
     def __str__(self):
-        return "-".join(str(part) for part in (self.world, self.ranks, self.variant) if part)
+        return "-".join(str(part) for part in (self.world, self.ranks, *self.variants.split()))
 
 
 VARIABLES = {
@@ -36,16 +36,16 @@ VARIABLES = {
 
 ON_GPU = "collectives streams training"
 
+# The longest come first.
 JOBS = [
     Job(CPU, 4, "collectives backend failures training"),
     Job(CPU, 3, "collectives backend", "torchrun"),
     *(Job(world, 8, ON_GPU) for world in (DROP_IN, CUDA)),
-    *(Job(world, 4, f"{ON_GPU} bound_device", "device_id") for world in (DROP_IN, CUDA)),
-    *(Job(world, 4, ON_GPU, "one_connection") for world in (DROP_IN, CUDA)),
-    *(Job(world, 2, ON_GPU, "expandable") for world in (DROP_IN, CUDA)),
+    *(Job(world, 4, f"{ON_GPU} bound_device", "device_id one_connection") for world in (DROP_IN, CUDA)),
+    Job(DROP_IN, 2, ON_GPU, "torchrun expandable"),
+    Job(CUDA, 2, ON_GPU, "expandable"),
     Job(CUDA, 3, "backend failures"),
-    Job(DROP_IN, 2, f"{ON_GPU} bound_device", "nonblocking"),
-    Job(DROP_IN, 2, ON_GPU, "torchrun"),
+    Job(DROP_IN, 2, "collectives streams bound_device", "device_id nonblocking"),
     *(Job(world, 2, "memory", "memory") for world in (DROP_IN, CUDA)),
 ]
 
@@ -65,10 +65,10 @@ def marks_of(job):
 
 
 def launch(job, checks, folder, seconds):
-    env = dict(VARIABLES.get(job.variant, {}))
-    flags = ["--stuck-after", jobs.TIMEOUT_SECONDS / 3] + ["--bind-device"] * ("bound_device" in job.modules)
+    env = {name: value for variant in job.variants.split() for name, value in VARIABLES.get(variant, {}).items()}
+    flags = ["--stuck-after", jobs.TIMEOUT_SECONDS / 3] + ["--bind-device"] * ("device_id" in job.variants)
     program = [RANKS / "run_checks.py", *flags, *job.world, folder, *checks]
-    if job.variant != "torchrun":
+    if "torchrun" not in job.variants:
         return jobs.run(jobs.tutti_run(job.world, job.ranks, *program), seconds, **env)
     if job.world == DROP_IN:
         env["LD_PRELOAD"] = jobs.drop_in()

@@ -2,7 +2,6 @@
 
 import torch
 import torch.distributed as dist
-import torch.distributed._functional_collectives as functional
 from torch.distributed import ReduceOp
 from torch.utils.data import DataLoader
 from world import same
@@ -227,19 +226,6 @@ def check_coalescing_manager(w):
         same(tensors, [w.everyones(3).sum(0), w.everyones(40).sum(0)])
         same(gathered, w.everyones(2, w.size, 5)[:, :, 0].transpose(0, 1))
         same(scattered, w.everyones(2, w.size, 5).sum(0)[:, w.rank])
-
-
-def check_functional_collectives(w):
-    group, mine, inputs = dist.group.WORLD, w.data(w.size, 2), w.everyones(w.size, 2)
-    same(functional.all_reduce(mine, "sum", group).wait(), inputs.sum(0))
-    same(functional.broadcast(mine, 1, group).wait(), inputs[1])
-    same(functional.all_gather_tensor(mine, 0, group).wait(), inputs.flatten(0, 1))
-    same(functional.reduce_scatter_tensor(mine, "max", 0, group).wait()[0], inputs.amax(0)[w.rank])
-    same(functional.all_to_all_single(mine, None, None, group).wait(), inputs[:, w.rank])
-    same(
-        [t.wait() for t in functional.all_reduce_coalesced([mine, -mine], "sum", group)],
-        [inputs.sum(0), -inputs.sum(0)],
-    )
 
 
 def check_barrier(w):

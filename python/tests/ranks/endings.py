@@ -12,16 +12,15 @@ from world import World, same
 
 
 def train_until(fault, w, after_step=torch.Tensor.item):
-    weight = torch.nn.Parameter(w.data(64))
-    optimizer = torch.optim.SGD([weight], lr=0.1)
+    weight = w.data(64)
     for step in range(2):
-        gradient = weight.grad = w.data(64)
+        gradient = w.data(64)
         if step == 1 and w.rank == 1:
             if fault == "kill":
                 os.kill(os.getpid(), signal.SIGKILL)
             gradient = {"shape": gradient[:63], "dtype": gradient.int()}[fault]
         dist.all_reduce(gradient, async_op=True).wait()
-        optimizer.step()
+        weight[: len(gradient)] -= gradient.float()  # by hand, since torch.optim takes long to import
         after_step(weight.sum())  # item waits for the GPU
         print(f"finished step {step}", flush=True)
         dist.barrier()

@@ -1,8 +1,12 @@
-"""Each way of training in parallel gives the weights that one process gets."""
+"""Each way of training in parallel gives the weights that one process gets.
+
+These checks, unlike the others, make PyTorch import its compiler, which takes seconds.
+"""
 
 import model
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
 import torch.distributed.checkpoint as checkpoint
 from model import assert_matches_one_process, train, transformer
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
@@ -88,6 +92,19 @@ def check_pipeline(w):
             schedule.step(*([inputs] if first else []), target=targets if last else None)
             optimizer.step()
         assert_matches_one_process(part.state_dict(), w.size, w.device)
+
+
+def check_functional_collectives(w):
+    group, mine, inputs = dist.group.WORLD, w.data(w.size, 2), w.everyones(w.size, 2)
+    same(functional.all_reduce(mine, "sum", group).wait(), inputs.sum(0))
+    same(functional.broadcast(mine, 1, group).wait(), inputs[1])
+    same(functional.all_gather_tensor(mine, 0, group).wait(), inputs.flatten(0, 1))
+    same(functional.reduce_scatter_tensor(mine, "max", 0, group).wait()[0], inputs.amax(0)[w.rank])
+    same(functional.all_to_all_single(mine, None, None, group).wait(), inputs[:, w.rank])
+    same(
+        [t.wait() for t in functional.all_reduce_coalesced([mine, -mine], "sum", group)],
+        [inputs.sum(0), -inputs.sum(0)],
+    )
 
 
 def check_redistribution(w):
