@@ -58,7 +58,8 @@ def main() -> None:
     if harness.is_rank():
         measure(options.rounds)
         return
-    job = harness.launch(harness.tutti_run(options.ranks, *["--bind"] * options.bind), 600)
+    job = harness.Job([*harness.tutti_run(options.ranks, *["--bind"] * options.bind), *sys.argv])
+    job.finish(600)
     if job.status != 0:
         job.explain("the job")
         sys.exit(1)

@@ -41,7 +41,9 @@ def measure(contender: str, fault: str, options: argparse.Namespace) -> tuple[st
     launcher = harness.tutti_run(options.ranks, "--nccl", "tutti" if contender == "drop-in" else "keep")
     if contender == "gloo":
         launcher = harness.torchrun(options.ranks)
-    job = harness.launch(launcher, options.timeout, "--contenders", contender, "--faults", fault)
+    job = harness.Job([*launcher, *sys.argv, "--contenders", contender, "--faults", fault])
+    job.finish(options.timeout)
+    ended = time.monotonic()  # a clock that all processes share
     if "fault" not in job.results:
         job.explain(f"{contender}, before the fault,")
         return "failed", False
@@ -50,7 +52,7 @@ def measure(contender: str, fault: str, options: argparse.Namespace) -> tuple[st
     if contender != "gloo" and not re.search(EXPLANATIONS[fault], job.output):
         job.explain(contender)
         return "no culprit", False
-    return f"{job.ended - job.results['fault']:.2f}", True
+    return f"{ended - job.results['fault']:.2f}", True
 
 
 def main() -> None:

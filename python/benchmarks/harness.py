@@ -1,30 +1,58 @@
-"""What the benchmarks share. Each starts itself again as the program of its ranks."""
+"""What the benchmarks share: starting jobs, hearing from their ranks, and printing tables."""
 
+import atexit
 import json
 import os
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 _RESULT = "result: "
 
 
-class Job(NamedTuple):
-    status: int | None  # None after a timeout
-    output: str
-    ended: float  # by time.monotonic, which all processes share
+class Job:
+    """A running job. Its output goes to a file, which can be read at any time."""
+
+    def __init__(self, command: Sequence[str], env: Mapping[str, str] | None = None) -> None:
+        self.status: int | None = None  # still None after a timeout
+        self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115  # deleted with this object
+        env = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", **(env or {})}
+        self._process = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=self._log, stderr=self._log)
+        atexit.register(self._stop)
+
+    @property
+    def output(self) -> str:
+        return Path(self._log.name).read_text(errors="replace")
 
     @property
     def results(self) -> dict[str, Any]:
         """All that the ranks have passed to report."""
-        return dict(json.loads(text) for text in re.findall(f"{_RESULT}(.*)", self.output))
+        return dict(json.loads(text) for text in re.findall(f"{_RESULT}(.*)\n", self.output))
+
+    @property
+    def running(self) -> bool:
+        return self._process.poll() is None
+
+    def finish(self, seconds: float) -> None:
+        """Wait for the job, and end it if it takes longer than that."""
+        deadline = time.monotonic() + seconds
+        while self.running and time.monotonic() < deadline:
+            time.sleep(0.005)
+        self.status = self._process.returncode
+        self._stop()
 
     def explain(self, name: str) -> None:
         ending = "timed out" if self.status is None else f"ended with status {self.status}"
         print(f"{name} {ending}:", *self.output.splitlines()[-40:], sep="\n  ", file=sys.stderr)
+
+    def _stop(self) -> None:
+        self._process.terminate()  # which both launchers pass on to their ranks
+        self._process.wait()
 
 
 def is_rank() -> bool:
@@ -42,25 +70,6 @@ def tutti_run(ranks: int, *flags: str) -> list[str]:
 def torchrun(ranks: int) -> list[str]:
     meeting = ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
     return [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", str(ranks), *meeting]
-
-
-def launch(launcher: Sequence[str], seconds: float, *arguments: str, env: Mapping[str, str] | None = None) -> Job:
-    """Run this program as a job, with its own arguments and those given."""
-    with subprocess.Popen(
-        [*launcher, *sys.argv, *arguments],
-        env={**os.environ, "GLOO_SOCKET_IFNAME": "lo", **(env or {})},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-    ) as process:
-        try:
-            output = process.communicate(timeout=seconds)[0]
-        except subprocess.TimeoutExpired:
-            process.terminate()  # which both launchers pass on to their ranks
-            return Job(None, process.communicate()[0], time.monotonic())
-        return Job(process.returncode, output, time.monotonic())
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
