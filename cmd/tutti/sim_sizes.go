@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
+
+	"github.com/tutti/tutti/internal/bench"
 )
 
 // sizeFlags choose the message sizes of sim collective, as a list or as a geometric sweep.
@@ -27,7 +29,7 @@ func (s *sizeFlags) add(flags *pflag.FlagSet) {
 func (s *sizeFlags) sizes(flags *pflag.FlagSet) (sizes []int64, err error) {
 	if flags.Changed("sizes") {
 		for text := range strings.SplitSeq(s.list, ",") {
-			size, err := parseBytes("--sizes", text)
+			size, err := simulatedSize("--sizes", text)
 			if err != nil {
 				return nil, err
 			}
@@ -35,8 +37,8 @@ func (s *sizeFlags) sizes(flags *pflag.FlagSet) (sizes []int64, err error) {
 		}
 		return sizes, exclude(flags, "sizes", "a list takes the place of a sweep", "minbytes", "maxbytes", "stepfactor")
 	}
-	first, errFirst := parseBytes("-b", s.first)
-	last, errLast := parseBytes("-e", s.last)
+	first, errFirst := simulatedSize("-b", s.first)
+	last, errLast := simulatedSize("-e", s.last)
 	switch {
 	case errFirst != nil || errLast != nil:
 		return nil, cmp.Or(errFirst, errLast)
@@ -58,7 +60,7 @@ func (c *tokenCount) String() string { return strconv.Itoa(int(*c)) }
 func (c *tokenCount) Type() string   { return "int" }
 
 func (c *tokenCount) Set(text string) error {
-	count, err := parseBytes("", text)
+	count, err := simulatedSize("", text)
 	if err != nil || strings.ContainsAny(text, ".,Bb") || count > math.MaxInt32 {
 		return errors.New("give a whole number of tokens, such as 8192 or 8K")
 	}
@@ -66,16 +68,8 @@ func (c *tokenCount) Set(text string) error {
 	return nil
 }
 
-// parseBytes reads a size such as 8, 64K or 1.5GiB.
-func parseBytes(flag, text string) (int64, error) {
-	const largest = 1 << 44
-	word := strings.ToUpper(strings.TrimSpace(text))
-	digits := strings.TrimRight(word, "KMGIB")
-	shift, known := map[string]int{"": 0, "K": 10, "KI": 10, "M": 20, "MI": 20, "G": 30, "GI": 30}[strings.TrimSuffix(word[len(digits):], "B")]
-	number, err := strconv.ParseFloat(digits, 64)
-	number *= float64(int64(1) << shift)
-	if inRange := number >= 0 && number <= largest; err != nil || !known || !inRange {
-		return 0, fmt.Errorf("%s: %q is not a size up to 16384G; give bytes, optionally with K, M or G", flag, text)
-	}
-	return int64(number), nil
+// simulatedSize reads a size, which may be larger than one that is run.
+func simulatedSize(flag, text string) (int64, error) {
+	size, err := bench.ParseSize(flag, text, 1<<44)
+	return int64(size), err
 }

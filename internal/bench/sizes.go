@@ -19,16 +19,16 @@ const (
 
 var sizeSyntax = regexp.MustCompile(`^(\d+\.?\d*|\.\d+)(?:([KMG])I?)?B?$`)
 
-// parseSize reads a number of bytes such as 8, 64K or 1.5GiB.
-func parseSize(flag, text string) (int, error) {
+// ParseSize reads a flag's number of bytes, such as 8, 64K or 1.5GiB, up to a whole number of GiB.
+func ParseSize(flag, text string, largest int) (int, error) {
 	match := sizeSyntax.FindStringSubmatch(strings.ToUpper(strings.TrimSpace(text)))
 	if match == nil {
 		return 0, fmt.Errorf("%s: %q is not a size; give bytes, optionally with K, M or G", flag, text)
 	}
 	number, err := strconv.ParseFloat(match[1], 64)
 	number *= map[string]float64{"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}[match[2]]
-	if err != nil || number > largestSize {
-		return 0, fmt.Errorf("%s: %s cannot fit in memory; give a smaller size", flag, text)
+	if err != nil || number > float64(largest) {
+		return 0, fmt.Errorf("%s: %s cannot fit in memory; give at most %dG", flag, text, largest>>30)
 	}
 	return int(number), nil
 }
@@ -51,7 +51,7 @@ func (o *Options) sizes() (sizes []int, err error) {
 		return nil, errors.New("--sizes replaces -b, -e, -i and -f; give one or the other")
 	}
 	for text := range strings.SplitSeq(o.Sizes, ",") {
-		size, err := parseSize("--sizes", text)
+		size, err := ParseSize("--sizes", text, largestSize)
 		if err != nil {
 			return nil, err
 		}
@@ -66,7 +66,7 @@ func (o *Options) sweep() (sizes []int, err error) {
 			return otherwise
 		}
 		var size int
-		size, err = parseSize(flag, text)
+		size, err = ParseSize(flag, text, largestSize)
 		return size
 	}
 	first := sizeOr("-b", o.MinBytes, defaultMinBytes)
