@@ -42,6 +42,14 @@ type Settings struct {
 	CacheSize  int
 	Job        string
 	Secret     string
+
+	// Across hosts.
+	Master           string
+	HostID           string
+	Interface        string
+	Transport        string
+	Algorithm        string
+	HeartbeatTimeout time.Duration
 }
 
 // A Variable describes one setting.
@@ -72,6 +80,21 @@ var Variables = []Variable{
 		}},
 	{"TUTTI_CACHE_SIZE", "1024", "how many dynamic GPU registrations a process keeps for each GPU",
 		func(s *Settings, text string) error { return parsePositive(&s.CacheSize, text) }},
+	{"TUTTI_MASTER", "", "HOST:PORT, where rank 0 listens, if the launcher names no meeting point",
+		func(s *Settings, text string) error { s.Master = text; return nil }},
+	{"TUTTI_HOST_ID", "", "ranks that differ in this count as on different hosts",
+		func(s *Settings, text string) error { s.HostID = text; return nil }},
+	{"TUTTI_INTERFACE", "", "the network interfaces to choose from, written like NCCL_SOCKET_IFNAME, which is the fallback; by default, by route",
+		func(s *Settings, text string) error {
+			s.Interface = cmp.Or(text, Getenv("NCCL_SOCKET_IFNAME"))
+			return nil
+		}},
+	{"TUTTI_TRANSPORT", "auto", "what carries data between hosts: tcp, ucx, or auto, which is tcp",
+		func(s *Settings, text string) error { return parseChoice(&s.Transport, text, "auto", "tcp", "ucx") }},
+	{"TUTTI_ALGORITHM", "auto", "the algorithm between hosts, for the collectives that have it; auto asks the cost model",
+		func(s *Settings, text string) error { s.Algorithm = strings.ToLower(text); return nil }},
+	{"TUTTI_HEARTBEAT_TIMEOUT", "30s", "how long a rank on another host may be silent before it counts as unreachable; 0 or off for ever",
+		func(s *Settings, text string) error { return parseDuration(&s.HeartbeatTimeout, text) }},
 	{HomeVariable, "", "a folder that tutti build wrote, whose libraries are used in place of the installed ones",
 		func(*Settings, string) error { return nil }},
 	{JobVariable, "", "the name under which a job's ranks meet, in place of a port; set by tutti run",
