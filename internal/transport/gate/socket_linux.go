@@ -1,0 +1,43 @@
+package gate
+
+import (
+	"net"
+	"net/netip"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// readArrived reads what has already arrived, whatever conn's deadline, and returns its length.
+func readArrived(conn *net.TCPConn, b []byte) (n int) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { n, _ = unix.Read(int(fd), b) }) // any failure means no bytes
+	}
+	return max(n, 0)
+}
+
+// sourceToward asks the routing table which local address it would use. No packet is sent.
+func sourceToward(to netip.Addr) (netip.Addr, error) {
+	conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(to, 9)))
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	return conn.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap(), conn.Close()
+}
+
+// defaultRoutes returns the names of the interfaces that have a default route.
+func defaultRoutes() map[string]bool {
+	names := map[string]bool{}
+	scan := func(path string, name, mask int) {
+		table, _ := os.ReadFile(path) // without it, no interface is preferred
+		for line := range strings.Lines(string(table)) {
+			if f := strings.Fields(line); len(f) > max(name, mask) && strings.Trim(f[mask], "0") == "" {
+				names[f[name]] = true
+			}
+		}
+	}
+	scan("/proc/net/route", 0, 7)
+	scan("/proc/net/ipv6_route", 9, 1)
+	return names
+}
