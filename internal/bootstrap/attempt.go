@@ -29,7 +29,7 @@ type attempt struct {
 
 func newAttempt(ctx context.Context, m Meeting, cfg Config) *attempt {
 	a := &attempt{Meeting: m, cfg: cfg, callerErr: ctx.Err, began: time.Now()}
-	a.hello = hello{Size: m.Size, SegmentBytes: cfg.SegmentBytes, Member: thisMember()}
+	a.hello = hello{Size: m.Size, SegmentBytes: cfg.segmentBytes(m.Size), Member: thisMember()}
 	for _, name := range slices.Sorted(maps.Keys(cfg.Agree)) {
 		a.hello.Agree = append(a.hello.Agree, setting{name, cfg.Agree[name]})
 	}

@@ -84,7 +84,7 @@ func check(err error) { must(0, err) }
 func joinAsChild(rank int) (*Party, string) {
 	m := must(FromEnvironment(must(settings.FromEnvironment())))
 	m.Rank = rank
-	p, err := m.Join(context.Background(), Config{SegmentBytes: childSegmentBytes, Timeout: forever})
+	p, err := m.Join(context.Background(), Config{SegmentBytes: fixed(childSegmentBytes), Timeout: forever})
 	if err != nil {
 		return nil, fmt.Sprintf("%T %v", err, err)
 	}
@@ -132,7 +132,7 @@ func portJob(t *testing.T, size int) *job {
 
 // here begins a rank's join in the test's own process.
 func (j *job) here(rank int) *call {
-	return begin(j.t, j.at(rank, j.size), Config{SegmentBytes: childSegmentBytes})
+	return begin(j.t, j.at(rank, j.size), Config{SegmentBytes: fixed(childSegmentBytes)})
 }
 
 // child starts a process and begins its join.

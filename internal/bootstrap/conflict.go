@@ -41,8 +41,8 @@ func (a *attempt) conflict(g *guest, members []Member) *refusal {
 			return differ(s.Name, theirs, ours, "give every rank the same "+s.Name)
 		}
 	}
-	if g.SegmentBytes != a.cfg.SegmentBytes {
-		return differ("the bytes of shared memory", g.SegmentBytes, a.cfg.SegmentBytes, sameBuild+" and the same settings")
+	if g.SegmentBytes != a.hello.SegmentBytes {
+		return differ("the bytes of shared memory", g.SegmentBytes, a.hello.SegmentBytes, sameBuild+" and the same settings")
 	}
 	return nil
 }

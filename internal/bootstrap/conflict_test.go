@@ -23,7 +23,7 @@ func TestConflictsReachEveryRank(t *testing.T) {
 		{"version", func(m *Meeting, _ *Config) { m.version = 77 }, "protocol version: rank 11 has 77, but rank 10 has"},
 		{"setting", func(_ *Meeting, cfg *Config) { cfg.Agree = map[string]string{"COLOUR": "blue"} }, `COLOUR: rank 11 has "blue", but rank 10 has "red"`},
 		{"no setting", func(_ *Meeting, cfg *Config) { cfg.Agree = nil }, `COLOUR: rank 11 has no value`},
-		{"segment", func(_ *Meeting, cfg *Config) { cfg.SegmentBytes = 8 }, "rank 11 has 8, but rank 10 has 0"},
+		{"segment", func(_ *Meeting, cfg *Config) { cfg.SegmentBytes = fixed(8) }, "rank 11 has 8, but rank 10 has 0"},
 	}
 	for _, c := range cases {
 		t.Run(c.name, func(t *testing.T) {

@@ -173,6 +173,7 @@ func (g *gathering) patrol(ctx context.Context) message {
 func (g *gathering) distribute(ctx context.Context) message {
 	p := g.party
 	p.ID, p.Family = newPartyID(), leaderFamily(g.job)
+	p.place(make([]int, g.Size))
 	segment, err := p.createSegment(&g.cfg)
 	if err != nil {
 		return g.exhausted("create the shared segment", err)

@@ -44,6 +44,8 @@ func must[T any](v T, err error) T {
 	return v
 }
 
+func fixed(nbytes int) func(int) int { return func(int) int { return nbytes } }
+
 // descriptors lists what this process has open.
 func descriptors() map[string]string {
 	open := map[string]string{}

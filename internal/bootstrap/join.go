@@ -7,18 +7,38 @@ import (
 	"time"
 
 	"github.com/tutti/tutti/internal/fault"
+	"github.com/tutti/tutti/internal/transport/gate"
 )
 
 // Config says what a join must produce and how long it may take.
 type Config struct {
-	SegmentBytes int
-	Prepare      func(segment []byte) // optional; runs on rank 0 only, before any peer sees the segment
-	Secret       string               // ranks prove that they share it, without sending it
-	Timeout      time.Duration        // 0 is off; a context's deadline replaces it
-	WarnAfter    time.Duration        // 0 is off
-	Log          *slog.Logger         // nil means slog.Default()
-	Agree        map[string]string    // settings that all ranks must share, by the names that users know
-	Global       []int                // optional: the global rank of each rank, for messages
+	// SegmentBytes gives the size of the segment of a host that has so many ranks. Nil means 0.
+	SegmentBytes func(local int) int
+	// Prepare, if set, runs on the first rank of each host, before any peer sees the segment.
+	Prepare func(segment []byte, local int)
+	// Card, if set, is called at most once, and only if the ranks span hosts. It returns what the other
+	// ranks need to reach this one on that interface, in at most MaxCardBytes. Whatever it opens is the
+	// caller's to close, also if the join then fails.
+	Card func(on gate.Interface) ([]byte, error)
+
+	HostID    string            // ranks that differ in it are on different hosts
+	Interface string            // a filter for gate.Choose; ignored if all ranks are on one machine
+	Secret    string            // ranks prove that they share it, without sending it
+	Timeout   time.Duration     // 0 is off; a context's deadline replaces it
+	WarnAfter time.Duration     // 0 is off
+	Log       *slog.Logger      // nil means slog.Default()
+	Agree     map[string]string // settings that all ranks must share, by the names that users know
+	Global    []int             // optional: the global rank of each rank, for messages
+}
+
+// MaxCardBytes bounds the result of Config.Card.
+const MaxCardBytes = 8 << 10
+
+func (cfg *Config) segmentBytes(local int) int {
+	if cfg.SegmentBytes == nil {
+		return 0
+	}
+	return cfg.SegmentBytes(local)
 }
 
 // Join waits for all ranks of the meeting. It returns a *fault.TimeoutError if this rank or another
@@ -62,8 +82,8 @@ func (m Meeting) check(cfg *Config) error {
 		}
 	case m.Rank < 0:
 		return outOfRange(m.Rank, m.Size).asError()
-	case cfg.SegmentBytes < 0:
-		return &fault.ArgumentError{Op: "join", Problem: fmt.Sprintf("the segment would have %d bytes", cfg.SegmentBytes), Remedy: "ask for 0 or more"}
+	case cfg.segmentBytes(m.Size) < 0:
+		return &fault.ArgumentError{Op: "join", Problem: fmt.Sprintf("the segment would have %d bytes", cfg.segmentBytes(m.Size)), Remedy: "ask for 0 or more"}
 	case len(cfg.Global) != 0 && len(cfg.Global) != m.Size:
 		return &fault.ArgumentError{
 			Op:      "join",
@@ -76,6 +96,7 @@ func (m Meeting) check(cfg *Config) error {
 
 func (a *attempt) alone() (*Party, error) {
 	p := &Party{Members: []Member{a.hello.Member}, ID: newPartyID(), Family: leaderFamily(a.job)}
+	p.place(make([]int, 1))
 	fd, err := p.createSegment(&a.cfg)
 	if err != nil {
 		return nil, a.exhausted("create the shared segment", err).asError()

@@ -37,7 +37,7 @@ func TestRanksShareOneSegment(t *testing.T) {
 	inPlaces(t, everywhere, func(t *testing.T, at place) {
 		const size, nbytes = 3, 5001
 		prepared := 0
-		parties := joinAll(t, at, size, Config{SegmentBytes: nbytes, Secret: "s", Prepare: func(segment []byte) {
+		parties := joinAll(t, at, size, Config{SegmentBytes: fixed(nbytes), Secret: "s", Prepare: func(segment []byte, _ int) {
 			prepared++
 			segment[nbytes-1] = 99
 		}})
@@ -81,7 +81,7 @@ func TestManyGoroutines(t *testing.T) {
 func TestWorldOfOneOpensNoSocket(t *testing.T) {
 	inPlaces(t, everywhere, func(t *testing.T, at place) {
 		before := len(descriptors())
-		checkParties(t, joinAll(t, at, 1, Config{SegmentBytes: 64}), 64)
+		checkParties(t, joinAll(t, at, 1, Config{SegmentBytes: fixed(64)}), 64)
 		if now := descriptors(); len(now) != before {
 			t.Errorf("descriptors were opened: %v", now)
 		}
@@ -191,13 +191,13 @@ func TestMalformedCalls(t *testing.T) {
 	failed[*fault.JoinError](begin(t, FromID(ID{}, 0, 2), Config{}), "id was not made by Tutti")
 	failed[*fault.ArgumentError](begin(t, FromStore(nil, 0, 2), Config{}), "store is nil")
 	failed[*fault.ArgumentError](begin(t, Meeting{Size: 2}, Config{}), "no place")
-	failed[*fault.ArgumentError](begin(t, at(0, 2), Config{SegmentBytes: -1}), "-1 bytes")
+	failed[*fault.ArgumentError](begin(t, at(0, 2), Config{SegmentBytes: fixed(-1)}), "-1 bytes")
 	failed[*fault.ArgumentError](begin(t, at(0, 2), Config{Global: []int{4}}), "1 global ranks")
 }
 
 func TestUnmappableSegmentFailsEveryRank(t *testing.T) {
 	checkLeaks(t)
-	at, cfg := byID(), Config{SegmentBytes: 1 << 60}
+	at, cfg := byID(), Config{SegmentBytes: fixed(1 << 60)}
 	for _, c := range []*call{begin(t, at(0, 2), cfg), begin(t, at(1, 2), cfg)} {
 		failed[*fault.JoinError](c, "rank 0 could not create the shared segment")
 	}
@@ -208,7 +208,7 @@ func TestGuestThatCannotMapFailsEveryRank(t *testing.T) {
 	at := byID()
 	calls := []*call{begin(t, at(0, 3), Config{}), begin(t, at(1, 3), Config{})}
 	unlucky := newAttempt(t.Context(), at(2, 3), Config{})
-	unlucky.cfg.SegmentBytes++ // after its hello was written, so only the mapping notices
+	unlucky.cfg.SegmentBytes = fixed(1) // after its hello was written, so only the mapping notices
 	_, err := unlucky.visit(t.Context())
 	const want = "rank 2 could not map the shared segment"
 	_ = wantError[*fault.JoinError](t, err, want)

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/tutti/tutti/internal/transport/gate"
 	"github.com/tutti/tutti/internal/transport/shm"
 )
 
@@ -34,8 +35,17 @@ type Party struct {
 	Rank    int
 	Members []Member // by rank
 	ID      uint64   // random, not zero, and equal on all ranks
-	Family  [16]byte // the key under which the job's GPU engine is found; equal on all ranks
+	HostOf  []int    // by rank; hosts are numbered from 0 in the order of their first ranks
+
+	// These concern the ranks of this host only.
+	Local   []int    // ascending
+	Family  [16]byte // the key under which the job's GPU engine is found
 	Segment []byte   // page-aligned; each rank has its own mapping
+
+	// These are zero if all ranks are on one host.
+	Key       gate.Key       // equal on all ranks, and new for each join
+	Cards     [][]byte       // by rank, from Config.Card
+	Interface gate.Interface // what Config.Card was given
 
 	mapping   []byte    // a header of one pulse per rank, then Segment
 	lifelines lifelines // of the other processes
@@ -44,6 +54,16 @@ type Party struct {
 	mu     sync.Mutex
 	watch  *watch
 	closed bool
+}
+
+// place sets HostOf and Local.
+func (p *Party) place(hostOf []int) {
+	p.HostOf, p.Local = hostOf, nil
+	for rank, host := range hostOf {
+		if host == hostOf[p.Rank] {
+			p.Local = append(p.Local, rank)
+		}
+	}
 }
 
 // headerBytes is the size of the pages that precede Segment.
@@ -59,16 +79,17 @@ func (p *Party) mapSegment(fd, segmentBytes int) (err error) {
 
 // createSegment maps fresh memory and returns its descriptor, which the caller must close.
 func (p *Party) createSegment(cfg *Config) (int, error) {
-	fd, err := shm.Create("tutti", headerBytes()+cfg.SegmentBytes)
+	nbytes := cfg.segmentBytes(len(p.Local))
+	fd, err := shm.Create("tutti", headerBytes()+nbytes)
 	if err != nil {
 		return -1, err
 	}
-	if err := p.mapSegment(fd, cfg.SegmentBytes); err != nil {
+	if err := p.mapSegment(fd, nbytes); err != nil {
 		closeAll(fd)
 		return -1, err
 	}
 	if cfg.Prepare != nil {
-		cfg.Prepare(p.Segment)
+		cfg.Prepare(p.Segment, len(p.Local))
 	}
 	return fd, nil
 }

@@ -191,10 +191,11 @@ func (s *stay) settle(w *welcome, fds []int) error {
 	if len(fds) != 1 || len(w.Members) != s.Size || p.mapping != nil || !p.lifelines.cover(w.Members) {
 		return s.withdraw(s.garbled(0))
 	}
-	if err := p.mapSegment(fds[0], s.cfg.SegmentBytes); err != nil {
+	if err := p.mapSegment(fds[0], s.cfg.segmentBytes(s.Size)); err != nil {
 		return s.withdraw(s.exhausted("map the shared segment", err))
 	}
 	p.ID, p.Family, p.Members = w.ID, w.Family, w.Members
+	p.place(make([]int, s.Size))
 	s.setAwaited(rankSet{})
 	s.link.tell(ready)
 	return nil

@@ -40,8 +40,8 @@ func join(ctx context.Context, meeting bootstrap.Meeting, cfg Config, parent *Co
 	size := min(max(meeting.Size, 1), bootstrap.MaxRanks) // the meeting refuses sizes out of range
 	rosterBytes := roster.Bytes(size)
 	party, err := meeting.Join(ctx, bootstrap.Config{
-		SegmentBytes: rosterBytes + host.Bytes(size),
-		Prepare:      func(segment []byte) { host.Prepare(segment[rosterBytes:], size) },
+		SegmentBytes: func(local int) int { return roster.Bytes(local) + host.Bytes(local) },
+		Prepare:      func(segment []byte, local int) { host.Prepare(segment[roster.Bytes(local):], local) },
 		Secret:       cfg.Secret,
 		Timeout:      cfg.Timeout,
 		WarnAfter:    cfg.WarnAfter,
