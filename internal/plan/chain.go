@@ -46,7 +46,7 @@ func (c chain) Sends(list []Transfer, step, position int) []Transfer {
 	if !c.sends(step, position) {
 		return list
 	}
-	return append(list, Transfer{position + 1, step - position})
+	return append(list, Transfer{Peer: position + 1, Chunk: step - position})
 }
 
 func (c chain) Receives(list []Transfer, step, position int) []Transfer {
@@ -54,7 +54,7 @@ func (c chain) Receives(list []Transfer, step, position int) []Transfer {
 	if !c.sends(step, sender) {
 		return list
 	}
-	return append(list, Transfer{sender, step - sender})
+	return append(list, Transfer{Peer: sender, Chunk: step - sender})
 }
 
 func (c chain) Edges() iter.Seq[Edge] {

@@ -55,8 +55,7 @@ func checkChannel(p Plan, channel Channel) error {
 	if len(sorted) != p.Ranks || sorted[0] != 0 || sorted[p.Ranks-1] != p.Ranks-1 || len(slices.Compact(sorted)) != p.Ranks {
 		return fmt.Errorf("order %v does not hold each rank once", channel.Order)
 	}
-	blocks := p.Collective == AllGather || p.Collective == ReduceScatter || p.Collective == AllToAll
-	if channel.Chunks < 1 || blocks && channel.Chunks != p.Ranks {
+	if channel.Chunks < 1 || p.Collective.inBlocks() && channel.Chunks != p.Ranks {
 		return fmt.Errorf("the data cannot be cut into %d chunks", channel.Chunks)
 	}
 	run := dryRun{channel, make([][]cell, p.Ranks)}
@@ -73,7 +72,7 @@ func checkChannel(p Plan, channel Channel) error {
 	}
 	for position, rank := range channel.Order {
 		for chunk, got := range run.cells[position] {
-			if want, matters := promised(p, rank, chunk); matters && got.symbol != want {
+			if want := promised(p, rank, chunk); p.yields(rank, chunk) && got.symbol != want {
 				return fmt.Errorf("chunk %d of rank %d ends as chunk %d of ranks %#b, not chunk %d of ranks %#b",
 					chunk, rank, got.chunk, got.ranks, want.chunk, want.ranks)
 			}
@@ -82,22 +81,17 @@ func checkChannel(p Plan, channel Channel) error {
 	return nil
 }
 
-// promised returns what a chunk of a rank's buffer must hold in the end, if anything.
-func promised(p Plan, rank, chunk int) (want symbol, matters bool) {
-	sum := symbol{chunk, ^uint64(0) >> (MaxCheckedRanks - p.Ranks)}
+// promised returns what a chunk of a rank's result must hold.
+func promised(p Plan, rank, chunk int) symbol {
 	switch p.Collective {
-	case AllGather:
-		return symbol{chunk, 1 << chunk}, true
-	case ReduceScatter:
-		return sum, chunk == rank
+	case AllGather, Gather:
+		return symbol{chunk, 1 << chunk}
 	case AllToAll:
-		return symbol{rank, 1 << chunk}, true
-	case Broadcast:
-		return symbol{chunk, 1 << p.Root}, true
-	case Reduce:
-		return sum, rank == p.Root
+		return symbol{rank, 1 << chunk}
+	case Broadcast, Scatter:
+		return symbol{chunk, 1 << p.Root}
 	default:
-		return sum, true
+		return symbol{chunk, ^uint64(0) >> (MaxCheckedRanks - p.Ranks)}
 	}
 }
 
@@ -156,7 +150,7 @@ func (r *dryRun) send(phase Phase, step int, inboxes [][]message) error {
 				return err
 			}
 			sent := r.cells[from][t.Chunk]
-			if phase.FromInput {
+			if t.FromInput {
 				sent = r.input(from, t.Chunk)
 			}
 			sent.depth++

@@ -5,12 +5,7 @@ import "iter"
 // PairwiseAllToAll sends every block straight to the rank that it is for. In each step every rank
 // has one receiver and one sender, so an engine that runs few steps at once causes no incast.
 func PairwiseAllToAll(ranks int) Plan {
-	order := make([]int, ranks)
-	for i := range order {
-		order[i] = i
-	}
-	phase := Phase{Pattern: pairwise{ranks}, FromInput: true}
-	return Plan{Collective: AllToAll, Ranks: ranks, Channels: []Channel{{order, ranks, []Phase{phase}}}}
+	return oneChannel(AllToAll, ranks, 0, ranks, Phase{Pattern: pairwise{ranks}})
 }
 
 // In step s of pairwise, every position sends to the one s+1 ahead. Positions must be ranks.
@@ -21,12 +16,12 @@ func (p pairwise) Depth() int { return min(1, p.Steps()) }
 
 func (p pairwise) Sends(list []Transfer, step, position int) []Transfer {
 	peer := wrap(position+step+1, p.positions)
-	return append(list, Transfer{peer, peer})
+	return append(list, Transfer{Peer: peer, Chunk: peer, FromInput: true})
 }
 
 func (p pairwise) Receives(list []Transfer, step, position int) []Transfer {
 	peer := wrap(position-step-1, p.positions)
-	return append(list, Transfer{peer, peer})
+	return append(list, Transfer{Peer: peer, Chunk: peer})
 }
 
 func (p pairwise) Edges() iter.Seq[Edge] {

@@ -9,19 +9,25 @@
 // Steps are computed on demand by a Pattern, so a plan takes memory in proportion to its ranks,
 // not to its transfers. A new algorithm is a new Pattern, or a new sequence of phases, and
 // Check proves it correct.
+//
+// An engine asks Choose for an algorithm and Build for its plan, and runs its own rank's Schedule.
 package plan
 
-import "iter"
+import (
+	"iter"
+	"math/bits"
+)
 
 // A Plan is an algorithm for one collective on a fixed number of ranks. It is never modified.
 //
 // Each rank works in a buffer that starts as a copy of its input. Where a collective deals in
-// one block per rank, chunk r is rank r's block: all-gather needs no other chunk of r's input,
-// and reduce-scatter leaves no other chunk of r's buffer meaningful.
+// one block per rank, chunk r is rank r's block: all-gather and gather need no other chunk of r's
+// input, and reduce-scatter and scatter leave no other chunk of r's buffer meaningful.
+// A barrier has one chunk, which is empty.
 type Plan struct {
 	Collective Collective
 	Ranks      int
-	Root       int // of a broadcast or a reduce
+	Root       int // of a broadcast, reduce, gather or scatter
 	Channels   []Channel
 }
 
@@ -36,10 +42,45 @@ const (
 	AllToAll
 	Broadcast
 	Reduce
+	Gather
+	Scatter
+	Barrier
 )
 
 func (c Collective) String() string {
-	return [...]string{"all-reduce", "all-gather", "reduce-scatter", "all-to-all", "broadcast", "reduce"}[c]
+	return [...]string{
+		"all-reduce", "all-gather", "reduce-scatter", "all-to-all", "broadcast", "reduce", "gather", "scatter", "barrier",
+	}[c]
+}
+
+// inBlocks reports whether the collective deals in one block per rank.
+func (c Collective) inBlocks() bool {
+	return c == AllGather || c == ReduceScatter || c == AllToAll || c == Gather || c == Scatter
+}
+
+// yields reports whether a chunk of a rank's buffer is part of the result.
+func (p Plan) yields(rank, chunk int) bool {
+	switch p.Collective {
+	case ReduceScatter, Scatter:
+		return chunk == rank
+	case Reduce, Gather:
+		return rank == p.Root
+	default:
+		return p.Collective != Barrier
+	}
+}
+
+// oneChannel returns a plan whose positions are the ranks in order, starting from the root.
+func oneChannel(c Collective, ranks, root, chunks int, phases ...Phase) Plan {
+	return Plan{Collective: c, Ranks: ranks, Root: root, Channels: []Channel{{rotation(ranks, root), chunks, phases}}}
+}
+
+func rotation(ranks, first int) []int {
+	order := make([]int, ranks)
+	for position := range order {
+		order[position] = (first + position) % ranks
+	}
+	return order
 }
 
 // A Channel carries its share of the data through its phases, in order.
@@ -54,8 +95,13 @@ type Channel struct {
 // A Phase is a pattern of transfers and what is done with their data.
 type Phase struct {
 	Pattern
-	Combine   bool // receivers reduce a chunk into their own, rather than overwrite it
-	FromInput bool // senders read their untouched input, rather than their buffer
+
+	// Combine has receivers reduce a chunk into their own, rather than overwrite it. The operand of
+	// the lower position goes first, and the receives of one step apply in the order listed.
+	Combine bool
+
+	// Local marks a phase that stays within hosts: an engine does it in shared memory or in a kernel.
+	Local bool
 }
 
 // A Pattern says who sends which chunks to whom in each step of a phase.
@@ -77,8 +123,9 @@ type Pattern interface {
 
 // A Transfer is one end of the movement of a chunk.
 type Transfer struct {
-	Peer  int // the position at the other end
-	Chunk int // the chunk that is read or written at this end
+	Peer      int  // the position at the other end
+	Chunk     int  // the chunk that is read or written at this end
+	FromInput bool // a send reads the untouched input, rather than the buffer
 }
 
 // An Edge is all that one position sends to another in a phase.
@@ -87,5 +134,17 @@ type Edge struct {
 	Chunks   int
 }
 
+// floorLog and ceilLog return the binary logarithm of a positive number, rounded.
+func floorLog(n int) int { return bits.Len(uint(n)) - 1 }
+func ceilLog(n int) int  { return bits.Len(uint(n - 1)) }
+
 // wrap returns i modulo n, from 0 to n-1.
 func wrap(i, n int) int { return (i%n + n) % n }
+
+// appendChunks appends transfers of count consecutive chunks, which wrap around at the given number.
+func appendChunks(list []Transfer, peer, first, count, chunks int) []Transfer {
+	for i := range count {
+		list = append(list, Transfer{Peer: peer, Chunk: (first + i) % chunks})
+	}
+	return list
+}

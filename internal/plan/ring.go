@@ -71,11 +71,11 @@ func (r ring) chunkSent(step, position int) int {
 }
 
 func (r ring) Sends(list []Transfer, step, position int) []Transfer {
-	return append(list, Transfer{wrap(position+1, len(r.order)), r.chunkSent(step, position)})
+	return append(list, Transfer{Peer: wrap(position+1, len(r.order)), Chunk: r.chunkSent(step, position)})
 }
 
 func (r ring) Receives(list []Transfer, step, position int) []Transfer {
-	return append(list, Transfer{wrap(position-1, len(r.order)), r.chunkSent(step, position-1)})
+	return append(list, Transfer{Peer: wrap(position-1, len(r.order)), Chunk: r.chunkSent(step, position-1)})
 }
 
 func (r ring) Edges() iter.Seq[Edge] {

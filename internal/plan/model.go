@@ -1,0 +1,136 @@
+package plan
+
+import "time"
+
+// A Model prices plans. A rank sends and receives at once, but one message at a time in each
+// direction, and the network never holds it up. A message of several chunks is packed first, at the
+// speed of a reduction. The first slice of the data takes every step at the pace of that step's
+// slowest rank; later slices overlap it, and follow at the pace of the busiest rank.
+type Model struct {
+	Latency    time.Duration // of a message
+	Bandwidth  float64       // in bytes a second; positive
+	ReduceRate float64       // in bytes a second; positive
+	SliceBytes int           // how much of the data the engine gives to one run of a plan; 0 for all
+}
+
+// TCP returns a model of TCP on a fast network.
+func TCP() Model {
+	return Model{Latency: 10 * time.Microsecond, Bandwidth: 2.5e9, ReduceRate: 10e9, SliceBytes: 512 << 10}
+}
+
+// Choose returns the override if that serves the collective, and otherwise the algorithm that the
+// model finds fastest. nbytes is the size of the whole buffer, with every rank's block if there are
+// blocks. It does not allocate, and equal arguments give the same choice on every machine.
+func Choose(model Model, c Collective, ranks, nbytes int, override Algorithm) Algorithm {
+	if override.Serves(c) {
+		return override
+	}
+	best := served[c][0]
+	if ranks == 1 {
+		return best
+	}
+	prices := model.prices(nbytes)
+	least := prices.seconds(costOf(c, best, ranks))
+	for _, a := range served[c][1:] {
+		if seconds := prices.seconds(costOf(c, a, ranks)); seconds < least {
+			best, least = a, seconds
+		}
+	}
+	return best
+}
+
+// A cost is what a plan asks of the machine, whatever the size of the data.
+type cost struct {
+	messages int  // the most that a rank sends or receives in a step, summed over the steps
+	chunks   int  // of all channels
+	path     load // the most of any rank in a step, summed over the steps
+	busiest  load // the most of any rank in the whole plan
+}
+
+// A load counts chunks.
+type load struct {
+	wire   int // sent or received, whichever are more
+	memory int // reduced or packed
+}
+
+// prices holds the seconds for a message, and for passing the first slice or the rest of the data
+// over the wire or through memory.
+type prices struct {
+	message                float64
+	firstWire, firstMemory float64
+	restWire, restMemory   float64
+}
+
+func (m Model) prices(nbytes int) prices {
+	first := nbytes
+	if m.SliceBytes > 0 {
+		first = min(nbytes, m.SliceBytes)
+	}
+	return prices{
+		message:   float64(m.Latency) / float64(time.Second),
+		firstWire: float64(first) / m.Bandwidth, firstMemory: float64(first) / m.ReduceRate,
+		restWire: float64(nbytes-first) / m.Bandwidth, restMemory: float64(nbytes-first) / m.ReduceRate,
+	}
+}
+
+func (p *prices) seconds(c cost) float64 {
+	data := times(c.path.wire, p.firstWire) + times(c.path.memory, p.firstMemory) +
+		times(c.busiest.wire, p.restWire) + times(c.busiest.memory, p.restMemory)
+	return times(c.messages, p.message) + data/float64(c.chunks)
+}
+
+// times rounds its product. Otherwise the compiler would fuse it with a sum on some architectures,
+// and ranks could break a near tie differently.
+func times(count int, price float64) float64 { return float64(float64(count) * price) }
+
+// costOf returns the cost of what Build returns, for at least two ranks. It is exact, except that
+// it may overrate the double binary tree, whose trees need not be full.
+func costOf(c Collective, a Algorithm, ranks int) cost {
+	combines := 0
+	if c == AllReduce || c == ReduceScatter || c == Reduce {
+		combines = 1
+	}
+	switch {
+	case c == Barrier:
+		return cost{messages: ceilLog(ranks), chunks: 1}
+	case c == AllReduce && a == Doubling:
+		steps, folds := ceilLog(ranks), ceilLog(ranks)-floorLog(ranks)
+		return cost{steps + folds, 1, load{steps + folds, steps}, load{steps, steps}}
+	case c == AllReduce && a == Tree:
+		steps, children := floorLog(ranks)+treeChunks-1, min(ranks-1, 2)
+		return cost{
+			messages: 2 * steps * children, chunks: 2 * treeChunks,
+			path:    load{2 * steps * children, steps * children},
+			busiest: load{min(ranks, 4) * treeChunks, children * treeChunks},
+		}
+	case c == AllToAll && a == Bruck:
+		var each load
+		for step := range ceilLog(ranks) {
+			moved := relay{ranks}.moved(step)
+			if each.wire += moved; moved > 1 {
+				each.memory += moved
+			}
+		}
+		return cost{ceilLog(ranks), ranks, each, each}
+	case (c == Broadcast || c == Reduce) && a == Ring:
+		steps := chain{ranks, chainChunks}.Steps()
+		return cost{steps, chainChunks, load{steps, combines * steps}, load{chainChunks, combines * chainChunks}}
+	case c == Broadcast || c == Reduce:
+		root := load{ceilLog(ranks), combines * ceilLog(ranks)}
+		return cost{ceilLog(ranks), 1, root, root}
+	}
+
+	// The rest pass all blocks but one through the busiest rank, and an all-reduce does so twice.
+	passes, messages, packed := 1, ranks-1, 0
+	if c == AllReduce {
+		passes = 2
+	}
+	if a != Ring && a != Pairwise && a != Direct {
+		messages, packed = ceilLog(ranks), ranks-2 // the shortest distance takes a lone block,
+		if ranks > 2 && ranks-1 == 1<<floorLog(ranks) {
+			packed-- // and so may the longest
+		}
+	}
+	each := load{passes * (ranks - 1), passes*packed + combines*(ranks-1)}
+	return cost{passes * messages, ranks, each, each}
+}
