@@ -1,0 +1,75 @@
+package transporttest
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+const childVariable = "TRANSPORTTEST_CHILD"
+
+// inChild reports whether this process was started by a test to play rank 1.
+func inChild() bool { return os.Getenv(childVariable) != "" }
+
+// withChild makes a world of two processes, by running the current test again. It returns rank 0
+// and a function that kills the other. In the child it returns rank 1 and nil; the child's result
+// does not count.
+func withChild(t *testing.T, factory Factory) (r *Rank, kill func()) {
+	t.Helper()
+	var cards [2]card
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	if inChild() {
+		r, cards[1] = newRank(t, factory, 1, 2, loopback(t, "127.0.0.1"))
+		must(json.Unmarshal([]byte(os.Getenv(childVariable)), &cards[0]))
+		must(json.NewEncoder(os.NewFile(3, "parent")).Encode(cards[1]))
+		r.start(cards[:])
+		return r, nil
+	}
+	r, cards[0] = newRank(t, factory, 0, 2, loopback(t, "127.0.0.1"))
+	mine, err := json.Marshal(cards[0])
+	must(err)
+	answers, answer, err := os.Pipe()
+	must(err)
+	defer func() { _ = answers.Close() }()
+
+	var output bytes.Buffer
+	pattern := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
+	child := exec.Command(os.Args[0], "-test.run="+pattern, "-test.timeout=3m")
+	child.Env = append(os.Environ(), childVariable+"="+string(mine))
+	child.ExtraFiles, child.Stdout, child.Stderr = []*os.File{answer}, &output, &output
+	err = child.Start()
+	_ = answer.Close()
+	must(err)
+	kill = func() {
+		_ = child.Process.Signal(syscall.SIGKILL) // both fail the second time
+		_ = child.Wait()
+	}
+	t.Cleanup(func() {
+		if kill(); t.Failed() {
+			t.Logf("rank 1 wrote:\n%s", &output)
+		}
+	})
+	must(json.NewDecoder(answers).Decode(&cards[1]))
+	r.start(cards[:])
+	return r, kill
+}
+
+// countDescriptors returns how many this process has open.
+func countDescriptors(tb testing.TB) int {
+	tb.Helper()
+	entries, err := os.ReadDir("/proc/self/fd")
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return len(entries)
+}
