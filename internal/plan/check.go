@@ -10,13 +10,19 @@ import (
 // MaxCheckedRanks is the most ranks that Check takes: it keeps a set of ranks in one word.
 const MaxCheckedRanks = 64
 
-// Check proves a plan correct by running it on symbols in place of numbers, or says what is wrong.
+// Check proves a plan correct, or says what is wrong. It runs the very schedules that an engine
+// runs, on symbols in place of numbers, with separate buffers and in place.
 //
 // Each input reaches each output exactly once: a chunk's symbol is the set of inputs summed into
 // it, sets that meet must be disjoint, and the final sets must be the ones the collective promises.
+// In a barrier, every rank hears from every other, directly or not.
 //
-// Nothing deadlocks, even if a send blocks until it is received: every transfer is matched within
-// its own step, so the ranks at the earliest unfinished step can always finish it.
+// All ranks of an all-reduce get the same bits: their symbols are the same expression, with the
+// same brackets and the same order of operands.
+//
+// Nothing deadlocks, even if a send blocks until it is received. That holds if channels run
+// independently, since every transfer is matched within its own step; and it holds if they run in
+// lock step and share one queue for each pair of ranks, where every message meets the right receive.
 //
 // It also checks each pattern's Edges and Depth, on which the simulator relies, against its steps.
 func Check(p Plan) error {
@@ -24,174 +30,139 @@ func Check(p Plan) error {
 		return fmt.Errorf("%v: cannot check %d ranks on %d channels: need 1 to %d ranks and a channel",
 			p.Collective, p.Ranks, len(p.Channels), MaxCheckedRanks)
 	}
-	for i, channel := range p.Channels {
-		if err := checkChannel(p, channel); err != nil {
-			return fmt.Errorf("%v on %d ranks: channel %d: %w", p.Collective, p.Ranks, i, err)
-		}
+	if err := check(p); err != nil {
+		return fmt.Errorf("%v on %d ranks: %w", p.Collective, p.Ranks, err)
 	}
 	return nil
 }
 
-// A symbol stands for the sum of one chunk of the inputs of some ranks.
-type symbol struct {
-	chunk int
-	ranks uint64 // a bit for each
+func check(p Plan) error {
+	if p.Root < 0 || p.Root >= p.Ranks {
+		return fmt.Errorf("the root %d is no rank", p.Root)
+	}
+	for i, channel := range p.Channels {
+		if err := checkChannel(p, channel); err != nil {
+			return fmt.Errorf("channel %d: %w", i, err)
+		}
+	}
+	return checkSchedules(p, schedulesOf(p))
 }
 
-// A cell is a chunk of a rank's buffer.
-type cell struct {
-	symbol
-	depth int // the longest chain of this phase's transfers that led to it
+func schedulesOf(p Plan) []Schedule {
+	schedules := make([]Schedule, p.Ranks)
+	for rank := range schedules {
+		schedules[rank] = p.Schedule(rank)
+	}
+	return schedules
 }
 
-// A dryRun holds the buffers of one channel, by position and chunk.
-type dryRun struct {
-	Channel
-	cells [][]cell
-}
-
+// checkChannel checks the form of a channel, and leaves what it computes to checkSchedules.
 func checkChannel(p Plan, channel Channel) error {
-	sorted := slices.Sorted(slices.Values(channel.Order))
-	if len(sorted) != p.Ranks || sorted[0] != 0 || sorted[p.Ranks-1] != p.Ranks-1 || len(slices.Compact(sorted)) != p.Ranks {
+	if !slices.Equal(slices.Sorted(slices.Values(channel.Order)), rotation(p.Ranks, 0)) {
 		return fmt.Errorf("order %v does not hold each rank once", channel.Order)
 	}
 	if channel.Chunks < 1 || p.Collective.inBlocks() && channel.Chunks != p.Ranks {
 		return fmt.Errorf("the data cannot be cut into %d chunks", channel.Chunks)
 	}
-	run := dryRun{channel, make([][]cell, p.Ranks)}
-	for position := range run.cells {
-		run.cells[position] = make([]cell, channel.Chunks)
-		for chunk := range channel.Chunks {
-			run.cells[position][chunk] = run.input(position, chunk)
-		}
-	}
 	for i, phase := range channel.Phases {
-		if err := run.phase(phase); err != nil {
+		if err := checkPhase(channel, phase); err != nil {
 			return fmt.Errorf("phase %d: %w", i, err)
-		}
-	}
-	for position, rank := range channel.Order {
-		for chunk, got := range run.cells[position] {
-			if want := promised(p, rank, chunk); p.yields(rank, chunk) && got.symbol != want {
-				return fmt.Errorf("chunk %d of rank %d ends as chunk %d of ranks %#b, not chunk %d of ranks %#b",
-					chunk, rank, got.chunk, got.ranks, want.chunk, want.ranks)
-			}
 		}
 	}
 	return nil
 }
 
-// promised returns what a chunk of a rank's result must hold.
-func promised(p Plan, rank, chunk int) symbol {
-	switch p.Collective {
-	case AllGather, Gather:
-		return symbol{chunk, 1 << chunk}
-	case AllToAll:
-		return symbol{rank, 1 << chunk}
-	case Broadcast, Scatter:
-		return symbol{chunk, 1 << p.Root}
-	default:
-		return symbol{chunk, ^uint64(0) >> (MaxCheckedRanks - p.Ranks)}
-	}
+// A survey walks the steps of one phase.
+type survey struct {
+	Channel
+	Phase
+	depths    []int   // by position and chunk: the longest chain of transfers that led to it
+	inboxes   [][]hop // by position: this step's transfers that it has yet to receive
+	transfers []Transfer
+
+	carried map[[2]int]int
+	deepest int
 }
 
-func (r *dryRun) input(position, chunk int) cell {
-	return cell{symbol: symbol{chunk, 1 << r.Order[position]}}
-}
+// A hop is a transfer on its way.
+type hop struct{ from, depth int }
 
-func (r *dryRun) phase(phase Phase) error {
-	for _, cells := range r.cells {
-		for i := range cells {
-			cells[i].depth = 0
-		}
+func checkPhase(channel Channel, phase Phase) error {
+	positions := len(channel.Order)
+	s := survey{
+		Channel: channel, Phase: phase,
+		depths: make([]int, positions*channel.Chunks), inboxes: make([][]hop, positions), carried: map[[2]int]int{},
 	}
-	carried, depth := map[[2]int]int{}, 0
-	inboxes := make([][]message, len(r.cells))
 	for step := range phase.Steps() {
-		if err := r.send(phase, step, inboxes); err != nil {
-			return fmt.Errorf("step %d: %w", step, err)
-		}
-		for to, inbox := range inboxes {
-			for _, m := range inbox {
-				carried[[2]int{m.from, to}]++
-				depth = max(depth, m.depth)
+		for _, half := range []func(step, position int) error{s.send, s.receive} {
+			for position := range positions {
+				if err := half(step, position); err != nil {
+					return fmt.Errorf("step %d: %w", step, err)
+				}
 			}
-			if err := r.receive(phase, step, to, inbox); err != nil {
-				return fmt.Errorf("step %d: %w", step, err)
-			}
-			inboxes[to] = inbox[:0]
 		}
 	}
 	stated := map[[2]int]int{}
 	for edge := range phase.Edges() {
 		stated[[2]int{edge.From, edge.To}] += edge.Chunks
 	}
-	if !maps.Equal(stated, carried) {
+	if !maps.Equal(stated, s.carried) {
 		return errors.New("its edges are not the sum of its steps")
 	}
-	if depth != phase.Depth() {
-		return fmt.Errorf("its depth is %d, not the stated %d", depth, phase.Depth())
+	if s.deepest != phase.Depth() {
+		return fmt.Errorf("its depth is %d, not the stated %d", s.deepest, phase.Depth())
 	}
 	return nil
 }
 
-// A message is a chunk on its way.
-type message struct {
-	cell
-	from int
-}
-
-func (r *dryRun) send(phase Phase, step int, inboxes [][]message) error {
-	var sends []Transfer
-	for from := range r.cells {
-		sends = phase.Sends(sends[:0], step, from)
-		for _, t := range sends {
-			if err := r.inRange(from, t); err != nil {
-				return err
-			}
-			sent := r.cells[from][t.Chunk]
-			if t.FromInput {
-				sent = r.input(from, t.Chunk)
-			}
-			sent.depth++
-			inboxes[t.Peer] = append(inboxes[t.Peer], message{sent, from})
-		}
-	}
-	return nil
-}
-
-func (r *dryRun) receive(phase Phase, step, to int, inbox []message) error {
-	for _, t := range phase.Receives(nil, step, to) {
-		if err := r.inRange(to, t); err != nil {
+func (s *survey) send(step, from int) error {
+	s.transfers = s.Sends(s.transfers[:0], step, from)
+	for _, t := range s.transfers {
+		if err := s.inRange(from, t); err != nil {
 			return err
 		}
-		i := slices.IndexFunc(inbox, func(m message) bool { return m.from == t.Peer })
-		if i < 0 {
-			return fmt.Errorf("deadlock: rank %d waits for a send by rank %d", r.Order[to], r.Order[t.Peer])
+		depth := 1
+		if !t.FromInput {
+			depth += s.depths[from*s.Chunks+t.Chunk]
 		}
-		got, own := inbox[i].cell, &r.cells[to][t.Chunk]
-		inbox = slices.Delete(inbox, i, i+1)
-		if phase.Combine {
-			if got.chunk != own.chunk {
-				return fmt.Errorf("rank %d adds chunk %d to chunk %d", r.Order[to], got.chunk, own.chunk)
-			}
-			if twice := got.ranks & own.ranks; twice != 0 {
-				return fmt.Errorf("rank %d counts chunk %d of ranks %#b twice", r.Order[to], got.chunk, twice)
-			}
-			got.ranks |= own.ranks
-			got.depth = max(got.depth, own.depth)
-		}
-		*own = got
+		s.inboxes[t.Peer] = append(s.inboxes[t.Peer], hop{from, depth})
+		s.deepest = max(s.deepest, depth)
 	}
-	if len(inbox) > 0 {
-		return fmt.Errorf("deadlock: rank %d waits for a receive by rank %d", r.Order[inbox[0].from], r.Order[to])
+	for run := range byPeer(s.transfers) {
+		s.carried[[2]int{from, run[0].Peer}] += len(run)
 	}
 	return nil
 }
 
-func (r *dryRun) inRange(position int, t Transfer) error {
-	if t.Peer < 0 || t.Peer >= len(r.Order) || t.Peer == position || t.Chunk < 0 || t.Chunk >= r.Chunks {
-		return fmt.Errorf("rank %d has the impossible transfer %+v", r.Order[position], t)
+func (s *survey) receive(step, to int) error {
+	inbox := s.inboxes[to]
+	s.inboxes[to] = inbox[:0]
+	s.transfers = s.Receives(s.transfers[:0], step, to)
+	for _, t := range s.transfers {
+		if err := s.inRange(to, t); err != nil {
+			return err
+		}
+		i := slices.IndexFunc(inbox, func(h hop) bool { return h.from == t.Peer })
+		if i < 0 {
+			return fmt.Errorf("deadlock: rank %d waits for a send by rank %d", s.Order[to], s.Order[t.Peer])
+		}
+		if depth := &s.depths[to*s.Chunks+t.Chunk]; s.Combine {
+			*depth = max(*depth, inbox[i].depth)
+		} else {
+			*depth = inbox[i].depth
+		}
+		copy(inbox[1:], inbox[:i]) // closes the gap from the front, where it nearly always is
+		inbox = inbox[1:]
+	}
+	if len(inbox) > 0 {
+		return fmt.Errorf("deadlock: rank %d waits for a receive by rank %d", s.Order[inbox[0].from], s.Order[to])
+	}
+	return nil
+}
+
+func (s *survey) inRange(position int, t Transfer) error {
+	if t.Peer < 0 || t.Peer >= len(s.Order) || t.Peer == position || t.Chunk < 0 || t.Chunk >= s.Chunks {
+		return fmt.Errorf("rank %d has the impossible transfer %+v", s.Order[position], t)
 	}
 	return nil
 }

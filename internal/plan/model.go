@@ -83,13 +83,8 @@ func (p *prices) seconds(c cost) float64 {
 // and ranks could break a near tie differently.
 func times(count int, price float64) float64 { return float64(float64(count) * price) }
 
-// costOf returns the cost of what Build returns, for at least two ranks. It is exact, except that
-// it may overrate the double binary tree, whose trees need not be full.
+// costOf returns the cost of what Build returns, for at least two ranks.
 func costOf(c Collective, a Algorithm, ranks int) cost {
-	combines := 0
-	if c == AllReduce || c == ReduceScatter || c == Reduce {
-		combines = 1
-	}
 	switch {
 	case c == Barrier:
 		return cost{messages: ceilLog(ranks), chunks: 1}
@@ -97,40 +92,63 @@ func costOf(c Collective, a Algorithm, ranks int) cost {
 		steps, folds := ceilLog(ranks), ceilLog(ranks)-floorLog(ranks)
 		return cost{steps + folds, 1, load{steps + folds, steps}, load{steps, steps}}
 	case c == AllReduce && a == Tree:
-		steps, children := floorLog(ranks)+treeChunks-1, min(ranks-1, 2)
-		return cost{
-			messages: 2 * steps * children, chunks: 2 * treeChunks,
-			path:    load{2 * steps * children, steps * children},
-			busiest: load{min(ranks, 4) * treeChunks, children * treeChunks},
-		}
+		return doubleTreeCost(ranks)
 	case c == AllToAll && a == Bruck:
-		var each load
-		for step := range ceilLog(ranks) {
-			moved := relay{ranks}.moved(step)
-			if each.wire += moved; moved > 1 {
-				each.memory += moved
-			}
-		}
-		return cost{ceilLog(ranks), ranks, each, each}
+		return relayCost(ranks)
 	case (c == Broadcast || c == Reduce) && a == Ring:
 		steps := chain{ranks, chainChunks}.Steps()
-		return cost{steps, chainChunks, load{steps, combines * steps}, load{chainChunks, combines * chainChunks}}
+		return cost{steps, chainChunks, passing(c, steps), passing(c, chainChunks)}
 	case c == Broadcast || c == Reduce:
-		root := load{ceilLog(ranks), combines * ceilLog(ranks)}
+		root := passing(c, ceilLog(ranks))
 		return cost{ceilLog(ranks), 1, root, root}
+	default:
+		return blockCost(c, a, ranks)
 	}
+}
 
-	// The rest pass all blocks but one through the busiest rank, and an all-reduce does so twice.
-	passes, messages, packed := 1, ranks-1, 0
-	if c == AllReduce {
-		passes = 2
+// passing returns the load of chunks that arrive one at a time.
+func passing(c Collective, chunks int) load {
+	if c.reduces() {
+		return load{chunks, chunks}
 	}
+	return load{wire: chunks}
+}
+
+// blockCost is for the plans in which all blocks but one pass through the busiest rank.
+func blockCost(c Collective, a Algorithm, ranks int) cost {
+	messages, packed := ranks-1, 0
 	if a != Ring && a != Pairwise && a != Direct {
 		messages, packed = ceilLog(ranks), ranks-2 // the shortest distance takes a lone block,
 		if ranks > 2 && ranks-1 == 1<<floorLog(ranks) {
 			packed-- // and so may the longest
 		}
 	}
-	each := load{passes * (ranks - 1), passes*packed + combines*(ranks-1)}
-	return cost{passes * messages, ranks, each, each}
+	each := passing(c, ranks-1)
+	if c == AllReduce { // which passes them again, as an all-gather
+		messages, packed, each.wire = 2*messages, 2*packed, 2*each.wire
+	}
+	each.memory += packed
+	return cost{messages, ranks, each, each}
+}
+
+func doubleTreeCost(ranks int) cost {
+	// In every step up, some parent hears from two children, unless only a lopsided root is left.
+	up := 2 * tree{ranks, treeChunks}.Steps()
+	if ranks == 2 {
+		up = treeChunks
+	} else if ranks < 3<<(floorLog(ranks)-1) {
+		up--
+	}
+	return cost{2 * up, 2 * treeChunks, load{2 * up, up}, load{min(ranks, 4) * treeChunks, min(ranks-1, 2) * treeChunks}}
+}
+
+func relayCost(ranks int) cost {
+	var each load
+	for step := range ceilLog(ranks) {
+		moved := relay{ranks}.moved(step)
+		if each.wire += moved; moved > 1 {
+			each.memory += moved
+		}
+	}
+	return cost{ceilLog(ranks), ranks, each, each}
 }

@@ -58,6 +58,11 @@ func (c Collective) inBlocks() bool {
 	return c == AllGather || c == ReduceScatter || c == AllToAll || c == Gather || c == Scatter
 }
 
+func (c Collective) hasRoot() bool {
+	return c == Broadcast || c == Reduce || c == Gather || c == Scatter
+}
+func (c Collective) reduces() bool { return c == AllReduce || c == ReduceScatter || c == Reduce }
+
 // yields reports whether a chunk of a rank's buffer is part of the result.
 func (p Plan) yields(rank, chunk int) bool {
 	switch p.Collective {
@@ -113,7 +118,7 @@ type Pattern interface {
 	Sends(list []Transfer, step, position int) []Transfer
 	Receives(list []Transfer, step, position int) []Transfer
 
-	// Edges sums the transfers of all steps by sender and receiver, without walking the steps.
+	// Edges sums the transfers of all steps by sender and receiver, if it can without walking the steps.
 	Edges() iter.Seq[Edge]
 
 	// Depth is the length of the longest chain of transfers that each forward the one before.
@@ -140,6 +145,22 @@ func ceilLog(n int) int  { return bits.Len(uint(n - 1)) }
 
 // wrap returns i modulo n, from 0 to n-1.
 func wrap(i, n int) int { return (i%n + n) % n }
+
+// byPeer cuts a list of transfers wherever the peer changes.
+func byPeer(transfers []Transfer) iter.Seq[[]Transfer] {
+	return func(yield func([]Transfer) bool) {
+		start := 0
+		for end := 1; end <= len(transfers); end++ {
+			if end < len(transfers) && transfers[end].Peer == transfers[start].Peer {
+				continue
+			}
+			if !yield(transfers[start:end]) {
+				return
+			}
+			start = end
+		}
+	}
+}
 
 // appendChunks appends transfers of count consecutive chunks, which wrap around at the given number.
 func appendChunks(list []Transfer, peer, first, count, chunks int) []Transfer {

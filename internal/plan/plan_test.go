@@ -23,7 +23,8 @@ func everyPlan(rings [][]int, root int) []Plan {
 	}
 }
 
-func TestEveryPlanIsCorrect(t *testing.T) {
+func TestRingsTakeAnyLayout(t *testing.T) {
+	t.Parallel()
 	layouts := map[string]func(rank int) int{
 		"hosts of 4":        func(rank int) int { return rank / 4 },
 		"dealt to 3 hosts":  func(rank int) int { return rank % 3 },
@@ -31,7 +32,8 @@ func TestEveryPlanIsCorrect(t *testing.T) {
 		"2 ranks, the rest": func(rank int) int { return min(rank/2, 1) },
 	}
 	for name, host := range layouts {
-		for ranks := 1; ranks <= MaxCheckedRanks; ranks++ {
+		// TestEveryAlgorithmIsCorrect takes a single ring through every number of ranks.
+		for _, ranks := range append(rotation(21, 0)[1:], 33, mostRanksTested) {
 			for _, p := range everyPlan(Rings(hostsOf(ranks, host), 4), ranks*2/3) {
 				if err := Check(p); err != nil {
 					t.Errorf("%s: %v", name, err)
@@ -88,6 +90,7 @@ func (deaf) Receives(list []Transfer, _, _ int) []Transfer { return list }
 func (mute) Sends(list []Transfer, _, _ int) []Transfer    { return list }
 func (stray) Sends(list []Transfer, _, _ int) []Transfer   { return append(list, Transfer{Peer: 99}) }
 func (shallow) Depth() int                                 { return 1 }
+func (misplaced) Depth() int                               { return 2 }
 func (edgeless) Edges() iter.Seq[Edge]                     { return func(func(Edge) bool) {} }
 
 func (l late) Receives(list []Transfer, step, position int) []Transfer {
@@ -110,7 +113,7 @@ func TestCheckFindsFaults(t *testing.T) {
 		{"deadlock: rank 0 waits for a send by rank 3", func(_ *Channel, p *Phase) { p.Pattern = mute{p.Pattern} }},
 		{"step 0: deadlock", func(_ *Channel, p *Phase) { p.Pattern = late{p.Pattern} }},
 		{"impossible transfer", func(_ *Channel, p *Phase) { p.Pattern = stray{p.Pattern} }},
-		{"adds chunk 2 to chunk 1", func(_ *Channel, p *Phase) { p.Pattern = misplaced{p.Pattern} }},
+		{"adds chunk 2 of ranks 0b1000 to chunk 1", func(_ *Channel, p *Phase) { p.Pattern = misplaced{p.Pattern} }},
 		{"depth is 3", func(_ *Channel, p *Phase) { p.Pattern = shallow{p.Pattern} }},
 		{"not the sum of its steps", func(_ *Channel, p *Phase) { p.Pattern = edgeless{p.Pattern} }},
 		{"twice", func(c *Channel, _ *Phase) { c.Phases[1].Combine = true }},

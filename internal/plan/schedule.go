@@ -52,7 +52,8 @@ type Part struct {
 	FromInput bool
 
 	// Busy marks a receive whose chunk a send of the same step reads, so the write must wait for that
-	// send. If the receive is FromInput then so is the send, and only a call in place need wait.
+	// send. The receive itself must not, since the peer may be waiting likewise: it goes to scratch
+	// space. If the receive is FromInput then so is the send, and only a call in place need wait.
 	Busy bool
 }
 
@@ -60,9 +61,16 @@ type Part struct {
 // transfers and the plan's steps, so an engine should keep it.
 func (p Plan) Schedule(rank int) Schedule {
 	var s Schedule
+	p.compile(&s, rank)
+	s.Steps = slices.DeleteFunc(s.Steps, func(step Step) bool { return len(step.Sends)+len(step.Receives) == 0 })
+	return s
+}
+
+// compile fills in a rank's schedule, idle steps included.
+func (p Plan) compile(s *Schedule, rank int) {
 	for index, channel := range p.Channels {
 		c := compiler{Channel: channel, index: index, position: slices.Index(channel.Order, rank)}
-		c.compile(&s)
+		c.compile(s)
 		s.Chunks = append(s.Chunks, channel.Chunks)
 		for chunk, state := range c.chunks {
 			if !state.written && p.yields(rank, chunk) {
@@ -70,8 +78,6 @@ func (p Plan) Schedule(rank int) Schedule {
 			}
 		}
 	}
-	s.Steps = slices.DeleteFunc(s.Steps, func(step Step) bool { return len(step.Sends)+len(step.Receives) == 0 })
-	return s
 }
 
 // A compiler follows one position through one channel.
@@ -93,10 +99,10 @@ func (c *compiler) compile(s *Schedule) {
 	var transfers []Transfer
 	now := 0 // counts steps across phases
 	for _, phase := range c.Phases {
+		if missing := now + phase.Steps() - len(s.Steps); missing > 0 {
+			s.Steps = append(s.Steps, make([]Step, missing)...)
+		}
 		for step := range phase.Steps() {
-			if now == len(s.Steps) {
-				s.Steps = append(s.Steps, Step{})
-			}
 			to := &s.Steps[now]
 			transfers = phase.Sends(transfers[:0], step, c.position)
 			to.Sends = c.appendMessages(to.Sends, phase, transfers, func(t Transfer, state *chunkState) Part {
@@ -117,17 +123,15 @@ func (c *compiler) compile(s *Schedule) {
 
 // appendMessages makes a message of each run of transfers with one peer.
 func (c *compiler) appendMessages(list []Message, phase Phase, transfers []Transfer, partOf func(Transfer, *chunkState) Part) []Message {
-	parts := make([]Part, len(transfers))
-	start := 0
-	for i, t := range transfers {
-		parts[i] = partOf(t, &c.chunks[t.Chunk])
-		if end := i + 1; end == len(transfers) || transfers[end].Peer != t.Peer {
-			list = append(list, Message{
-				Peer: c.Order[t.Peer], Channel: c.index, Parts: parts[start:end:end], Contiguous: contiguous(parts[start:end]),
-				Combine: phase.Combine, PeerFirst: t.Peer < c.position, Local: phase.Local,
-			})
-			start = end
+	for run := range byPeer(transfers) {
+		peer, parts := run[0].Peer, make([]Part, len(run))
+		for i, t := range run {
+			parts[i] = partOf(t, &c.chunks[t.Chunk])
 		}
+		list = append(list, Message{
+			Peer: c.Order[peer], Channel: c.index, Parts: parts, Contiguous: contiguous(parts),
+			Combine: phase.Combine, PeerFirst: peer < c.position, Local: phase.Local,
+		})
 	}
 	return list
 }
