@@ -1,0 +1,226 @@
+package gossip
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"time"
+)
+
+// The errors of Ask, besides its context's.
+var (
+	ErrLeft        = errors.New("the rank has left")
+	ErrUnreachable = errors.New("the rank is unreachable")
+	ErrClosed      = errors.New("this rank has left")
+)
+
+// A question for all is lost where the overlay is being built or mended, so it is repeated when
+// answers stop coming.
+const (
+	firstRepeat = 200 * time.Millisecond
+	lastRepeat  = 5 * time.Second
+)
+
+type questions struct {
+	lastID uint32
+	asks   map[uint32]*ask // under the id of each repetition
+	routes map[int]route   // by asker
+}
+
+// A route leads to an asker, by the peer that first brought its latest question. That peer had the
+// question earlier, so routes have no loops.
+type route struct {
+	id  uint32
+	via *peer
+}
+
+type ask struct {
+	question frame
+	ids      []uint32
+	awaited  map[int]bool
+	answers  map[int][]byte
+	done     chan struct{} // closed once none is awaited
+}
+
+func (a *ask) settle(rank int) {
+	if a.awaited[rank] {
+		if delete(a.awaited, rank); len(a.awaited) == 0 {
+			close(a.done)
+		}
+	}
+}
+
+// Ask returns one rank's answer, and watches that rank from then on.
+func (n *Node) Ask(ctx context.Context, rank int, question []byte) ([]byte, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.watch(rank)
+	a := n.newAsk(kindAsk, question, rank, rank+1)
+	defer n.forget(a)
+	if rank != n.cfg.Rank {
+		n.tell(n.peer(rank), a.question)
+	}
+	n.await(ctx, a, nil)
+	switch answer := a.answers[rank]; {
+	case answer != nil:
+		return answer, nil
+	case n.closing:
+		return nil, ErrClosed
+	case n.left(rank):
+		return nil, ErrLeft
+	case n.unreachable[rank]:
+		return nil, ErrUnreachable
+	}
+	return nil, ctx.Err()
+}
+
+// AskAll returns every rank's answer, this one's too. It is nil for a rank that has left, is
+// unreachable or has not answered when ctx ends, and for no other. It needs no new connection.
+func (n *Node) AskAll(ctx context.Context, question []byte) [][]byte {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	a := n.newAsk(kindAskAll, question, 0, n.size())
+	defer n.forget(a)
+	n.flood(a.question, nil)
+	for pause := firstRepeat; ; {
+		before := len(a.awaited)
+		if !n.await(ctx, a, time.After(pause)) {
+			break
+		}
+		if len(a.awaited) == before {
+			n.number(a)
+			n.flood(a.question, nil)
+			pause = min(2*pause, lastRepeat)
+		}
+	}
+	answers := make([][]byte, n.size())
+	for rank, answer := range a.answers {
+		answers[rank] = answer
+	}
+	return answers
+}
+
+// newAsk makes a question for the ranks in [first, end), and puts it to this one if that is among them.
+func (n *Node) newAsk(k kind, question []byte, first, end int) *ask {
+	a := &ask{
+		question: frame{kind: k, rank: n.cfg.Rank, payload: bytes.Clone(clip(question))},
+		awaited:  map[int]bool{},
+		answers:  map[int][]byte{},
+		done:     make(chan struct{}),
+	}
+	for rank := first; rank < end; rank++ {
+		if !n.left(rank) && !n.unreachable[rank] {
+			a.awaited[rank] = true
+		}
+	}
+	if len(a.awaited) == 0 {
+		close(a.done)
+	}
+	n.number(a)
+	if a.awaited[n.cfg.Rank] {
+		n.answer(a.question, n.answered)
+	}
+	return a
+}
+
+func (n *Node) number(a *ask) {
+	n.lastID++
+	a.question.id, a.ids = n.lastID, append(a.ids, n.lastID)
+	n.asks[n.lastID] = a
+}
+
+func (n *Node) forget(a *ask) {
+	for _, id := range a.ids {
+		delete(n.asks, id)
+	}
+}
+
+// await lets go of mu until the ask is over or the timer fires, and reports the latter.
+func (n *Node) await(ctx context.Context, a *ask, timer <-chan time.Time) (fired bool) {
+	n.mu.Unlock()
+	defer n.mu.Lock()
+	select {
+	case <-timer:
+		return true
+	case <-a.done:
+	case <-ctx.Done():
+	case <-n.life.Done():
+	}
+	return false
+}
+
+// repeatAsks asks p again what it has not answered, since its links have changed.
+func (n *Node) repeatAsks(p *peer) {
+	for _, a := range n.asks {
+		if a.question.kind == kindAsk && a.awaited[p.rank] {
+			n.tell(p, a.question)
+		}
+	}
+}
+
+// excuse stops waiting for a rank's answers.
+func (n *Node) excuse(rank int) {
+	for _, a := range n.asks {
+		a.settle(rank)
+	}
+}
+
+func (n *Node) flood(f frame, except *peer) {
+	for _, p := range n.peers {
+		if p != except {
+			n.tell(p, f)
+		}
+	}
+}
+
+func (n *Node) questioned(l *link, f frame) {
+	from := l.peer
+	if f.kind == kindAsk {
+		n.answer(f, func(answer frame) {
+			if !l.detached { // or else the asker sees the link end, and asks again
+				n.send(l, answer)
+			}
+		})
+		return
+	}
+	if f.rank == n.cfg.Rank || f.id <= n.routes[f.rank].id {
+		return
+	}
+	n.routes[f.rank] = route{f.id, from}
+	n.flood(f, from)
+	if f.kind == kindRollCall {
+		n.answered(frame{kind: kindAnswer, rank: f.rank, by: n.cfg.Rank}) // no ask has the id 0
+		return
+	}
+	n.answer(f, n.answered)
+}
+
+// answer has deliver called, with mu held, on this rank's answer.
+func (n *Node) answer(question frame, deliver func(frame)) {
+	n.callBack(func() {
+		f := frame{kind: kindAnswer, rank: question.rank, by: n.cfg.Rank, id: question.id}
+		if n.cfg.Answer != nil {
+			f.payload = bytes.Clone(clip(n.cfg.Answer(question.payload)))
+		}
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		deliver(f)
+	})
+}
+
+// answered takes an answer in, or one step towards its asker.
+func (n *Node) answered(f frame) {
+	if f.rank != n.cfg.Rank {
+		if via := n.routes[f.rank].via; via != nil {
+			n.tell(via, f)
+		}
+		return
+	}
+	if n.roll != nil {
+		n.roll[f.by] = n.clock.now()
+	}
+	if a := n.asks[f.id]; a != nil && a.awaited[f.by] {
+		a.answers[f.by] = append([]byte{}, f.payload...)
+		a.settle(f.by)
+	}
+}

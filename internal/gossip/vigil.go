@@ -1,0 +1,145 @@
+package gossip
+
+import "time"
+
+// What is done about a peer's silence, in steps of a fortieth of the timeout. The verdict comes in the
+// last step or the one before. A silence may begin two steps before its cause and outlast it by one,
+// so a pause of seven eighths of the timeout passes.
+const (
+	stepsPerTimeout = 40
+
+	pingAfter = 1
+	// After a cut, TCP may stay silent for as long again. A new connection has no such memory.
+	knockAfter = 10
+	// The overlay is asked who is still there, so that the verdict can name all who are not.
+	rollCallAfter = 20
+	rollCallEvery = 4
+	// Those who do not answer are dialled, since only the overlay may have come apart.
+	searchAfter = 24
+
+	// Of a gap between two ticks only this much counts: the rest is this process's own pause.
+	maxGap = 4
+)
+
+// A clock measures the time for which this process has been able to listen.
+type clock struct {
+	step    time.Duration // 0 if there is no timeout
+	ticked  time.Time
+	elapsed time.Duration // at that tick
+}
+
+func (c *clock) now() time.Duration { return c.elapsed + min(time.Since(c.ticked), maxGap*c.step) }
+func (c *clock) tick()              { c.elapsed, c.ticked = c.now(), time.Now() }
+
+// dialPatience lets a dial fail in time for its error to be the verdict's cause.
+func (c *clock) dialPatience() time.Duration { return c.step * stepsPerTimeout / 4 }
+
+// Each rank listens for its successor and for those it watches or dials, and no others: however the
+// ranks are split, each side has one whose successor is on another.
+type vigil struct {
+	clock      clock
+	roll       map[int]time.Duration // when each rank last answered; nil unless a roll call is on
+	calledRoll time.Duration
+}
+
+func (n *Node) heeds(p *peer) bool { return p.watched || p.rank == n.successor }
+
+// heed precedes whatever makes heeds true. Until then, p had no reason to speak.
+func (n *Node) heed(p *peer) {
+	if !n.heeds(p) {
+		p.heard = n.clock.now()
+	}
+}
+
+// keepVigil takes mu itself.
+func (n *Node) keepVigil() {
+	ticker := time.NewTicker(max(n.clock.step, time.Millisecond))
+	defer ticker.Stop()
+	for {
+		select {
+		case <-n.life.Done():
+			return
+		case <-ticker.C:
+			n.mu.Lock()
+			if !n.closing {
+				n.tick()
+			}
+			n.mu.Unlock()
+		}
+	}
+}
+
+func (n *Node) tick() {
+	n.clock.tick()
+	now, step := n.clock.elapsed, n.clock.step
+	var worst *peer
+	var longest time.Duration
+	for _, p := range n.peers {
+		if silence := n.rouse(p); silence > longest {
+			worst, longest = p, silence
+		}
+	}
+	if longest < rollCallAfter*step {
+		n.roll = nil
+		return
+	}
+	if n.roll == nil || now-n.calledRoll >= rollCallEvery*step {
+		n.callRoll()
+	}
+	since := now - longest + rollCallAfter*step
+	if longest >= n.cfg.Timeout-3*step/2 {
+		n.cfg.Log.Debug("a peer is silent", "peer", worst.rank, "for", longest)
+		if n.considerUnreachable(n.cfg.Rank, append(n.absentSince(since), worst.rank), worst.dialError) {
+			n.spread()
+		}
+	} else if p := n.peers[n.successor]; p != nil && n.silence(p) >= searchAfter*step { // so few ranks search
+		for _, rank := range n.absentSince(since) {
+			n.dial(n.peer(rank), knock, rollCallEvery*step)
+		}
+	}
+}
+
+// silence returns for how long p has been awaited in vain.
+func (n *Node) silence(p *peer) (d time.Duration) {
+	if !n.present(p.rank) {
+		return 0
+	}
+	if n.heeds(p) {
+		d = n.clock.elapsed - p.heard
+	}
+	if p.sought {
+		d = max(d, n.clock.elapsed-p.soughtAt)
+	}
+	return d
+}
+
+// rouse gives p occasion to speak, and returns its silence.
+func (n *Node) rouse(p *peer) time.Duration {
+	silence, step := n.silence(p), n.clock.step
+	if silence >= pingAfter*step {
+		n.tell(p, frame{kind: kindPing})
+	}
+	if silence >= knockAfter*step {
+		n.dial(p, knock, step*3/4) // over by the next tick
+	}
+	return silence
+}
+
+func (n *Node) callRoll() {
+	if n.roll == nil {
+		n.roll = map[int]time.Duration{}
+	}
+	n.calledRoll = n.clock.elapsed
+	n.lastID++
+	n.flood(frame{kind: kindRollCall, rank: n.cfg.Rank, id: n.lastID}, nil)
+}
+
+// absentSince returns the ranks that should have answered the roll call since then, and have not.
+func (n *Node) absentSince(then time.Duration) (ranks []int) {
+	for rank := range n.size() {
+		if rank != n.cfg.Rank && n.present(rank) && n.roll[rank] < then {
+			ranks = append(ranks, rank)
+		}
+	}
+	return ranks
+}
