@@ -26,8 +26,8 @@ type Network interface {
 	Close(linger time.Duration)
 }
 
-// NumLanes is one for collectives and one for sends and receives.
-const NumLanes = 2
+// NumLanes is one for collectives and one for sends and receives, for host and for GPU buffers.
+const NumLanes = 4
 
 // An Op follows a send or a receive. It and its payload belong to the lane until it is done or the
 // lane is abandoned, and it may then be used again.
