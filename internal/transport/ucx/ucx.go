@@ -1,0 +1,230 @@
+// Package ucx is the transport for RDMA hardware. It loads UCX when asked to, needs no cgo, and gives
+// UCX no callbacks into Go.
+//
+// Each lane is a UCX worker and uses the tag API. A short message is copied into an envelope. A long
+// one is offered in an envelope, and its payload goes by rendezvous from one caller's memory to the
+// other's.
+package ucx
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/tutti/tutti/internal/fault"
+	"github.com/tutti/tutti/internal/regcache"
+	"github.com/tutti/tutti/internal/transport"
+	"github.com/tutti/tutti/internal/transport/gate"
+)
+
+// A Config may be zero.
+type Config struct {
+	Library     string        // the path of libucp; by default the dynamic linker finds it
+	DialTimeout time.Duration // breaks a link whose peer cannot be reached for so long; 0 never
+	Log         *slog.Logger
+}
+
+// A Network is a transport.Network that also takes advice about memory.
+type Network struct {
+	rank      int
+	log       *slog.Logger
+	lib       *library
+	context   uintptr // ucp_context_h
+	registry  *registry
+	lifelines *lifelines
+	lanes     [transport.NumLanes]lane
+	warnSlow  sync.Once
+
+	stop   chan struct{}
+	tender sync.WaitGroup
+}
+
+var _ transport.Network = (*Network)(nil)
+
+// New returns a rank's end of the network. It must precede g.Open; the caller closes g after the
+// network. Its error is a *fault.JoinError.
+func New(g *gate.Gate, rank, size int, cfg Config) (*Network, error) {
+	lib, err := load(cmp.Or(cfg.Library, defaultLibrary))
+	if err != nil {
+		return nil, err
+	}
+	n := &Network{rank: rank, log: cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)), lib: lib, stop: make(chan struct{})}
+	if err := n.open(g.Interface(), size); err != nil {
+		n.free()
+		return nil, &fault.JoinError{
+			Problem: fmt.Sprintf("cannot start UCX on interface %v", g.Interface()),
+			Remedy:  "check UCX_TLS and UCX_NET_DEVICES against the output of ucx_info -d, or set TUTTI_TRANSPORT=tcp",
+			Err:     err,
+		}
+	}
+	n.lifelines = newLifelines(g, cfg.DialTimeout, func() {
+		for i := range n.lanes {
+			n.lanes[i].news.Store(true)
+			n.lanes[i].alarm.Ring()
+		}
+	})
+	return n, nil
+}
+
+func (n *Network) open(on gate.Interface, size int) (err error) {
+	if n.context, err = n.lib.newContext(options(on)); err != nil {
+		return err
+	}
+	n.registry = newRegistry(
+		func(base, nbytes uint64) (uintptr, error) { return n.lib.mapMemory(n.context, base, nbytes) },
+		func(memory uintptr) { call(n.lib.memUnmap, n.context, memory) },
+		n.log)
+	for i := range n.lanes {
+		l := &n.lanes[i]
+		l.network, l.links = n, make([]*link, size)
+		if l.worker, err = newWorker(n.lib, n.context); err != nil {
+			return err
+		}
+		if err := l.alarm.Open(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// free undoes as much as open has done.
+func (n *Network) free() {
+	for i := range n.lanes {
+		n.lanes[i].free()
+	}
+	if n.registry != nil {
+		n.registry.cache.Close()
+		call(n.lib.cleanup, n.context)
+	}
+}
+
+// Name returns "ucx".
+func (n *Network) Name() string { return "ucx" }
+
+// Lane returns one of the lanes.
+func (n *Network) Lane(index int) transport.Lane { return &n.lanes[index] }
+
+// Address returns the address of each lane's worker, after its length.
+func (n *Network) Address() (address []byte) {
+	for i := range n.lanes {
+		worker := n.lanes[i].worker.address
+		address = append(binary.LittleEndian.AppendUint32(address, uint32(len(worker))), worker...)
+	}
+	return address
+}
+
+func splitAddress(address []byte) (workers [transport.NumLanes][]byte, ok bool) {
+	for i := range workers {
+		if len(address) < 4 {
+			return workers, false
+		}
+		nbytes, rest := int(binary.LittleEndian.Uint32(address)), address[4:]
+		if nbytes == 0 || nbytes > len(rest) {
+			return workers, false
+		}
+		workers[i], address = rest[:nbytes], rest[nbytes:]
+	}
+	return workers, len(address) == 0
+}
+
+// Start keeps addresses, which must not change.
+func (n *Network) Start(addresses [][]byte) error {
+	for rank := range n.lanes[0].links {
+		var workers [transport.NumLanes][]byte
+		ok := rank < len(addresses)
+		if ok {
+			workers, ok = splitAddress(addresses[rank])
+		}
+		if !ok {
+			return &fault.JoinError{Problem: fmt.Sprintf("rank %d has no UCX address", rank), Remedy: "give all ranks the same TUTTI_TRANSPORT"}
+		}
+		for i := range n.lanes {
+			n.lanes[i].addresses = append(n.lanes[i].addresses, workers[i])
+		}
+	}
+	n.tender.Go(n.tend)
+	return nil
+}
+
+// tend drives the lanes that nobody polls. A kernel would deliver a done send and accept a connection
+// by itself, but UCX does either only when it is driven.
+func (n *Network) tend() {
+	const shortest, longest = time.Millisecond, 16 * time.Millisecond
+	pause := shortest
+	timer := time.NewTimer(pause)
+	defer timer.Stop()
+	for {
+		select {
+		case <-n.stop:
+			return
+		case <-timer.C:
+		}
+		pause = min(2*pause, longest)
+		for i := range n.lanes {
+			if n.lanes[i].tend() {
+				pause = shortest
+			}
+		}
+		timer.Reset(pause)
+	}
+}
+
+// Hold promises that a buffer will not be freed before Release. Payloads within it then share one
+// registration, made when the first needs it; any other payload is registered for its op alone.
+// Any goroutine may call it, and calls may nest or overlap.
+func (n *Network) Hold(buffer []byte) {
+	if len(buffer) > wholeBytes {
+		n.registry.promise(buffer)
+	}
+}
+
+// Release undoes a Hold of the same slice. It may follow Close.
+func (n *Network) Release(buffer []byte) {
+	if len(buffer) > wholeBytes {
+		n.registry.retract(buffer)
+	}
+}
+
+// Stats describes the registration cache.
+func (n *Network) Stats() regcache.Stats { return n.registry.cache.Stats() }
+
+// Close waits at most linger for each peer to confirm that it has all that was sent to it.
+func (n *Network) Close(linger time.Duration) {
+	deadline := time.Now().Add(linger)
+	close(n.stop)
+	n.tender.Wait()
+	for i := range n.lanes {
+		n.lanes[i].Abandon()
+		n.lanes[i].sayGoodbye()
+	}
+	for {
+		moved, awaiting := false, false
+		for i := range n.lanes {
+			l := &n.lanes[i]
+			moved = l.advance() || moved
+			awaiting = awaiting || slices.ContainsFunc(l.active, (*link).awaitsFarewell)
+		}
+		if !awaiting || time.Now().After(deadline) {
+			break
+		}
+		if !moved {
+			time.Sleep(200 * time.Microsecond)
+		}
+	}
+	n.lifelines.close()
+	n.free()
+}
+
+func (n *Network) reportPaths(peer int, paths []string) {
+	n.log.Debug("UCX connected", "peer", peer, "paths", paths)
+	if slowPath(paths) {
+		n.warnSlow.Do(func() {
+			n.log.Warn("UCX falls back to TCP, since it has no RDMA path to a peer; check ucx_info -d, UCX_TLS and UCX_NET_DEVICES, or set TUTTI_TRANSPORT=tcp",
+				"peer", peer, "paths", paths)
+		})
+	}
+}
