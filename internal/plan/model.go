@@ -39,14 +39,6 @@ func Choose(model Model, c Collective, ranks, nbytes int, override Algorithm) Al
 	return best
 }
 
-// A cost is what a plan asks of the machine, whatever the size of the data.
-type cost struct {
-	messages int  // the most that a rank sends or receives in a step, summed over the steps
-	chunks   int  // of all channels
-	path     load // the most of any rank in a step, summed over the steps
-	busiest  load // the most of any rank in the whole plan
-}
-
 // A load counts chunks.
 type load struct {
 	wire   int // sent or received, whichever are more
@@ -73,34 +65,40 @@ func (m Model) prices(nbytes int) prices {
 	}
 }
 
-func (p *prices) seconds(c cost) float64 {
-	data := times(c.path.wire, p.firstWire) + times(c.path.memory, p.firstMemory) +
-		times(c.busiest.wire, p.restWire) + times(c.busiest.memory, p.restMemory)
-	return times(c.messages, p.message) + data/float64(c.chunks)
+func (p *prices) seconds(messages, chunks int, path, busiest load) float64 {
+	data := times(path.wire, p.firstWire) + times(path.memory, p.firstMemory) +
+		times(busiest.wire, p.restWire) + times(busiest.memory, p.restMemory)
+	return times(messages, p.message) + data/float64(chunks)
 }
 
 // times rounds its product. Otherwise the compiler would fuse it with a sum on some architectures,
 // and ranks could break a near tie differently.
 func times(count int, price float64) float64 { return float64(float64(count) * price) }
 
-// costOf returns the cost of what Build returns, for at least two ranks.
-func costOf(c Collective, a Algorithm, ranks int) cost {
+// costOf returns what the plan from Build asks of at least two ranks, whatever the size of the data:
+//   - messages, the most that any rank sends or receives in a step, summed over the steps;
+//   - chunks, of all channels;
+//   - path, the most load on any rank in a step, summed over the steps;
+//   - busiest, the most load on any rank in the whole plan.
+//
+// As a struct these would pass through memory, which makes Choose several times slower.
+func costOf(c Collective, a Algorithm, ranks int) (messages, chunks int, path, busiest load) {
 	switch {
 	case c == Barrier:
-		return cost{messages: ceilLog(ranks), chunks: 1}
+		return ceilLog(ranks), 1, load{}, load{}
 	case c == AllReduce && a == Doubling:
 		steps, folds := ceilLog(ranks), ceilLog(ranks)-floorLog(ranks)
-		return cost{steps + folds, 1, load{steps + folds, steps}, load{steps, steps}}
+		return steps + folds, 1, load{steps + folds, steps}, load{steps, steps}
 	case c == AllReduce && a == Tree:
 		return doubleTreeCost(ranks)
 	case c == AllToAll && a == Bruck:
 		return relayCost(ranks)
 	case (c == Broadcast || c == Reduce) && a == Ring:
 		steps := chain{ranks, chainChunks}.Steps()
-		return cost{steps, chainChunks, passing(c, steps), passing(c, chainChunks)}
+		return steps, chainChunks, passing(c, steps), passing(c, chainChunks)
 	case c == Broadcast || c == Reduce:
 		root := passing(c, ceilLog(ranks))
-		return cost{ceilLog(ranks), 1, root, root}
+		return ceilLog(ranks), 1, root, root
 	default:
 		return blockCost(c, a, ranks)
 	}
@@ -115,7 +113,7 @@ func passing(c Collective, chunks int) load {
 }
 
 // blockCost is for the plans in which all blocks but one pass through the busiest rank.
-func blockCost(c Collective, a Algorithm, ranks int) cost {
+func blockCost(c Collective, a Algorithm, ranks int) (messages, chunks int, path, busiest load) {
 	messages, packed := ranks-1, 0
 	if a != Ring && a != Pairwise && a != Direct {
 		messages, packed = ceilLog(ranks), ranks-2 // the shortest distance takes a lone block,
@@ -128,10 +126,10 @@ func blockCost(c Collective, a Algorithm, ranks int) cost {
 		messages, packed, each.wire = 2*messages, 2*packed, 2*each.wire
 	}
 	each.memory += packed
-	return cost{messages, ranks, each, each}
+	return messages, ranks, each, each
 }
 
-func doubleTreeCost(ranks int) cost {
+func doubleTreeCost(ranks int) (messages, chunks int, path, busiest load) {
 	// In every step up, some parent hears from two children, unless only a lopsided root is left.
 	up := 2 * tree{ranks, treeChunks}.Steps()
 	if ranks == 2 {
@@ -139,10 +137,10 @@ func doubleTreeCost(ranks int) cost {
 	} else if ranks < 3<<(floorLog(ranks)-1) {
 		up--
 	}
-	return cost{2 * up, 2 * treeChunks, load{2 * up, up}, load{min(ranks, 4) * treeChunks, min(ranks-1, 2) * treeChunks}}
+	return 2 * up, 2 * treeChunks, load{2 * up, up}, load{min(ranks, 4) * treeChunks, min(ranks-1, 2) * treeChunks}
 }
 
-func relayCost(ranks int) cost {
+func relayCost(ranks int) (messages, chunks int, path, busiest load) {
 	var each load
 	for step := range ceilLog(ranks) {
 		moved := relay{ranks}.moved(step)
@@ -150,5 +148,5 @@ func relayCost(ranks int) cost {
 			each.memory += moved
 		}
 	}
-	return cost{ceilLog(ranks), ranks, each, each}
+	return ceilLog(ranks), ranks, each, each
 }

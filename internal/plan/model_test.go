@@ -5,6 +5,14 @@ import (
 	"testing"
 )
 
+// A cost holds the results of costOf.
+type cost struct {
+	messages, chunks int
+	path, busiest    load
+}
+
+func (c cost) seconds(p prices) float64 { return p.seconds(c.messages, c.chunks, c.path, c.busiest) }
+
 // A tally is what a rank does in some steps.
 type tally struct{ sends, receives, sent, received, reduced, packed, unpacked int }
 
@@ -72,14 +80,15 @@ func TestModelAgreesWithWalkedPlans(t *testing.T) {
 			c, walked := Collective(i), map[Algorithm]cost{}
 			for _, a := range algorithms {
 				walked[a] = walkedCost(Build(c, a, ranks, ranks/2))
-				if got := costOf(c, a, ranks); got != walked[a] {
+				var got cost
+				if got.messages, got.chunks, got.path, got.busiest = costOf(c, a, ranks); got != walked[a] {
 					t.Errorf("%v by %v on %d ranks: the formula gives %+v, the walk %+v", c, a, ranks, got, walked[a])
 				}
 			}
 			for nbytes := 1; nbytes <= 1<<30; nbytes *= 2 {
 				prices, chosen := TCP().prices(nbytes), Choose(TCP(), c, ranks, nbytes, Auto)
 				for _, a := range algorithms {
-					if prices.seconds(walked[a]) < prices.seconds(walked[chosen]) {
+					if walked[a].seconds(prices) < walked[chosen].seconds(prices) {
 						t.Errorf("%v of %d bytes on %d ranks: chose %v, but %v is faster", c, nbytes, ranks, chosen, a)
 					}
 				}
