@@ -6,9 +6,11 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tutti/tutti/internal/fault"
+	"github.com/tutti/tutti/internal/tcpstore"
 )
 
 // tick is how often a waiting rank looks for what no message announces, such as a death that a
@@ -23,6 +25,13 @@ type attempt struct {
 	callerErr func() error // of the caller's context, which lacks cfg.Timeout
 	began     time.Time
 
+	// What the venues keep from one try to the next.
+	tcpStore          *tcpstore.Client
+	published, called ID        // in a store: by the leader, and the last whose leader this guest asked to listen
+	tries             int       // over the network
+	unresolved        sync.Once // the warning
+	obstacle          atomic.Pointer[obstacle]
+
 	mu      sync.Mutex
 	awaited rankSet
 }
@@ -30,6 +39,8 @@ type attempt struct {
 func newAttempt(ctx context.Context, m Meeting, cfg Config) *attempt {
 	a := &attempt{Meeting: m, cfg: cfg, callerErr: ctx.Err, began: time.Now()}
 	a.hello = hello{Size: m.Size, SegmentBytes: cfg.segmentBytes(m.Size), Member: thisMember()}
+	a.hello.Member.Host = m.machine + "/" + cfg.HostID
+	a.ownAddresses = sync.OnceValue(m.ownAddresses)
 	for _, name := range slices.Sorted(maps.Keys(cfg.Agree)) {
 		a.hello.Agree = append(a.hello.Agree, setting{name, cfg.Agree[name]})
 	}
@@ -37,6 +48,12 @@ func newAttempt(ctx context.Context, m Meeting, cfg Config) *attempt {
 		a.awaited = guestsOf(m.Size)
 	}
 	return a
+}
+
+func (a *attempt) close() {
+	if a.tcpStore != nil {
+		a.tcpStore.Close()
+	}
 }
 
 func (a *attempt) setAwaited(ranks rankSet) {
@@ -57,23 +74,16 @@ func (a *attempt) awaitedRanks() []int {
 	return a.globals(ranks)
 }
 
-func (a *attempt) global(rank int) int {
-	if rank >= 0 && rank < len(a.cfg.Global) {
-		return a.cfg.Global[rank]
-	}
-	return rank
-}
-
 func (a *attempt) globals(set rankSet) []int {
 	var ranks []int
 	for rank := range set.all() {
-		ranks = append(ranks, a.global(rank))
+		ranks = append(ranks, a.cfg.global(rank))
 	}
 	slices.Sort(ranks)
 	return ranks
 }
 
-func (a *attempt) name(rank int) string { return fmt.Sprintf("rank %d", a.global(rank)) }
+func (a *attempt) name(rank int) string { return fmt.Sprintf("rank %d", a.cfg.global(rank)) }
 
 // scheduleWarning returns a function that cancels the warning, or waits until it has been logged.
 func (a *attempt) scheduleWarning() (stop func()) {
@@ -84,7 +94,7 @@ func (a *attempt) scheduleWarning() (stop func()) {
 	timer := time.AfterFunc(a.cfg.WarnAfter, func() {
 		defer close(logged)
 		if awaited := a.awaitedRanks(); len(awaited) > 0 {
-			a.cfg.Log.Warn(fmt.Sprintf("tutti: join: %s has waited %v for %s", a.name(a.Rank), a.cfg.WarnAfter, fault.Ranks(awaited)))
+			a.cfg.Log.Warn(fmt.Sprintf("tutti: join: %s has waited %v for %s%s", a.name(a.Rank), a.cfg.WarnAfter, fault.Ranks(awaited), a.hindrance()))
 		}
 	})
 	return func() {
@@ -96,7 +106,11 @@ func (a *attempt) scheduleWarning() (stop func()) {
 
 // timedOut is the error of a rank whose own wait has ended.
 func (a *attempt) timedOut() error {
-	return &fault.TimeoutError{Rank: a.global(a.Rank), Op: "join", Awaited: a.awaitedRanks(), Waited: time.Since(a.began), Err: a.callerErr()}
+	err := &fault.TimeoutError{Rank: a.cfg.global(a.Rank), Op: "join", Awaited: a.awaitedRanks(), Waited: time.Since(a.began), Err: a.callerErr()}
+	if why := a.hindrance(); why != "" {
+		return fmt.Errorf("%w%s", err, why)
+	}
+	return err
 }
 
 // failure turns the message that ended the join into this rank's error.
@@ -105,13 +119,13 @@ func (a *attempt) failure(ctx context.Context, verdict message) error {
 	case *refusal:
 		return v.asError()
 	case *loss:
-		return &fault.PeerError{Peer: a.global(v.Rank), Op: "join", Cause: "died", Remedy: "see its output for the cause"}
+		return &fault.PeerError{Peer: a.cfg.global(v.Rank), Op: "join", Cause: "died", Remedy: "see its output for the cause"}
 	case *quit:
 		if ctx.Err() != nil || a.callerErr() != nil {
 			a.setAwaited(v.Awaited)
 			return a.timedOut()
 		}
-		return &fault.TimeoutError{Rank: a.global(v.Rank), Op: "join", Awaited: a.globals(v.Awaited), Waited: v.Waited}
+		return &fault.TimeoutError{Rank: a.cfg.global(v.Rank), Op: "join", Awaited: a.globals(v.Awaited), Waited: v.Waited}
 	default:
 		return a.garbled(0).asError()
 	}
@@ -119,8 +133,18 @@ func (a *attempt) failure(ctx context.Context, verdict message) error {
 
 // pause waits before another try, and reports whether to make it. Waiting in proportion to the time
 // spent keeps a short wait prompt and a long one cheap.
-func pause(ctx context.Context, began time.Time) bool {
-	timer := time.NewTimer(min(max(time.Since(began)/16, 250*time.Microsecond), tick))
+func pause(ctx context.Context, began time.Time) bool { return pauseUpTo(ctx, began, tick) }
+
+// wait is the pause between tries at a venue. It grows longer where they burden a network or a name server.
+func (a *attempt) wait(ctx context.Context) bool {
+	if a.obstacle.Load() != nil {
+		return pauseUpTo(ctx, a.began, 10*tick)
+	}
+	return pause(ctx, a.began)
+}
+
+func pauseUpTo(ctx context.Context, began time.Time, longest time.Duration) bool {
+	timer := time.NewTimer(min(max(time.Since(began)/16, 250*time.Microsecond), longest))
 	defer timer.Stop()
 	select {
 	case <-timer.C:

@@ -82,9 +82,10 @@ func runChild(text string) {
 func check(err error) { must(0, err) }
 
 func joinAsChild(rank int) (*Party, string) {
-	m := must(FromEnvironment(must(settings.FromEnvironment())))
+	s := must(settings.FromEnvironment())
+	m := must(FromEnvironment(s))
 	m.Rank = rank
-	p, err := m.Join(context.Background(), Config{SegmentBytes: fixed(childSegmentBytes), Timeout: forever})
+	p, err := m.Join(context.Background(), Config{SegmentBytes: fixed(childSegmentBytes), Timeout: forever, HostID: s.HostID})
 	if err != nil {
 		return nil, fmt.Sprintf("%T %v", err, err)
 	}

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"net/netip"
 )
 
 // A frame is frameMagic, a kind byte, the body's length as a little-endian uint32, and the body.
@@ -12,7 +13,8 @@ const (
 	frameHeaderBytes = len(frameMagic) + 1 + 4
 
 	maxStrangerBytes = 1 << 10 // the longest body from a peer that has proved nothing
-	maxBodyBytes     = 1 << 20
+	maxGuestBytes    = 64 << 10
+	maxBodyBytes     = MaxRanks*MaxCardBytes + 1<<20 // from the leader
 )
 
 var errMalformed = errors.New("malformed message")
@@ -87,6 +89,23 @@ func (c *codec) text(s *string) {
 		*s, c.data = string(c.data[:n]), c.data[n:]
 	} else {
 		c.data = append(c.data, *s...)
+	}
+}
+
+func (c *codec) blob(b *[]byte, limit int) {
+	if n := c.length(len(*b), limit); c.decoding && n > 0 {
+		*b = make([]byte, n)
+	}
+	c.bytes(*b)
+}
+
+func (c *codec) address(addr *netip.Addr) {
+	b, _ := addr.MarshalBinary() // it cannot fail
+	if c.decoding {
+		b = nil
+	}
+	if c.blob(&b, maxStrangerBytes); c.decoding && addr.UnmarshalBinary(b) != nil {
+		c.failed = true
 	}
 }
 

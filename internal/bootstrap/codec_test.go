@@ -2,6 +2,7 @@ package bootstrap
 
 import (
 	"bytes"
+	"net/netip"
 	"reflect"
 	"testing"
 	"time"
@@ -22,6 +23,10 @@ func samples() []message {
 		&welcome{ID: 1 << 63, Family: [16]byte{6}, Members: []Member{member, {}}},
 		&quit{Rank: 4, Waited: time.Minute, Awaited: guestsOf(3)},
 		&loss{8},
+		&layout{ID: 1, Nonce: [16]byte{7}, Leader: netip.MustParseAddr("fe80::1%eth0"), Members: []Member{member}},
+		&layout{Members: []Member{}},
+		&offer{[]byte("card")},
+		&directory{[][]byte{{1}, nil, {2, 3}}},
 		again, ready, start,
 	}
 }

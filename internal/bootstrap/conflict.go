@@ -1,9 +1,12 @@
 package bootstrap
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
+	"syscall"
 
 	"github.com/tutti/tutti/internal/fault"
 )
@@ -35,6 +38,12 @@ func (a *attempt) conflict(g *guest, members []Member) *refusal {
 		return outOfRange(g.Rank, a.Size)
 	case members[g.Rank] != Member{}:
 		return twice()
+	}
+	if g.link.remote() && g.Member.Host == a.hello.Member.Host {
+		return &refusal{
+			Problem: fmt.Sprintf("%s and %s are on different machines with the same boot id", a.name(g.Rank), a.name(0)),
+			Remedy:  "give each machine its own TUTTI_HOST_ID",
+		}
 	}
 	for _, s := range slices.Concat(a.hello.Agree, g.Agree) {
 		if theirs, ours := valueOf(g.Agree, s.Name), valueOf(a.hello.Agree, s.Name); theirs != ours {
@@ -86,14 +95,37 @@ func (a *attempt) claimedTwice(rank int, how string) *refusal {
 	case jobVenue:
 		r.Remedy += "each job its own TUTTI_JOB"
 	case portVenue:
-		r.Problem += ", or another Tutti job has port " + v.address + " in use"
-		r.Remedy += "each job its own MASTER_PORT"
+		r.Problem += ", or another Tutti job has port " + v.Address + " in use"
+		r.Remedy += "each job its own port, in MASTER_PORT or TUTTI_MASTER"
 	}
 	return r
 }
 
 func (a *attempt) garbled(rank int) *refusal {
 	return &refusal{Problem: a.name(rank) + " sent a message that makes no sense here", Remedy: sameBuild}
+}
+
+// unable reports an error of this rank to the others.
+func (a *attempt) unable(action string, err error) *refusal {
+	r := &refusal{Problem: strings.TrimPrefix(err.Error(), "tutti: ")}
+	if cause := new(fault.JoinError); errors.As(err, &cause) {
+		if r.Problem, r.Remedy = cause.Problem, cause.Remedy; cause.Err != nil {
+			r.Problem += ": " + cause.Err.Error()
+		}
+	}
+	r.Problem = fmt.Sprintf("%s on %s could not %s: %.4000s", a.name(a.Rank), hostName(), action, r.Problem)
+	return r
+}
+
+// hungUp returns the verdict on a rank whose connection has ended.
+func (a *attempt) hungUp(rank int, l link, err error) message {
+	if errors.Is(err, syscall.ETIMEDOUT) || errors.Is(err, syscall.EHOSTUNREACH) || errors.Is(err, syscall.ENETUNREACH) {
+		return &refusal{
+			Problem: fmt.Sprintf("%s at %v became unreachable for %s at %v", a.name(rank), l.RemoteAddr(), a.name(a.Rank), l.LocalAddr()),
+			Remedy:  "check that machine, and the network between the two",
+		}
+	}
+	return &loss{rank}
 }
 
 // exhausted reports that the system refused this rank something.

@@ -169,7 +169,7 @@ func TestAnotherProgramOnThePort(t *testing.T) {
 			for rank := range 2 {
 				m := atPort(address)(rank, 2)
 				m.limits = limits{linger: 20 * time.Millisecond, silence: 30 * time.Millisecond}
-				failed[*fault.JoinError](begin(t, m, Config{}), address+" is in use by another program", "torchrun", "MASTER_PORT")
+				failed[*fault.JoinError](begin(t, m, Config{}), address+" is in use by another program", "MASTER_PORT")
 			}
 		})
 	}
@@ -185,5 +185,5 @@ func TestUnansweringHolderOfTheSocket(t *testing.T) {
 func TestLeaderOnAnotherMachine(t *testing.T) {
 	checkLeaks(t)
 	address := mockServer(t, encode(&card{Version: protocolVersion, Host: "elsewhere", HostName: "far"}), true)
-	failed[*fault.JoinError](begin(t, atPort(address)(1, 2), Config{}), "far", "runs on one machine")
+	failed[*fault.JoinError](begin(t, atPort(address)(1, 2), Config{}), "far", "loopback address")
 }

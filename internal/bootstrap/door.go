@@ -3,11 +3,15 @@ package bootstrap
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/tutti/tutti/internal/tcpstore"
 )
 
 // A door is the leader's listening socket. It checks each connection on a goroutine of its own, so
@@ -15,13 +19,15 @@ import (
 // is such a join, or a party that joined through it.
 type door struct {
 	socket    socketName
+	token     string   // what the ranks know besides the secret, such as an ID; may be empty
 	opener    *attempt // gives the secret, the limits and the log
 	listeners []net.Listener
 	ctx       context.Context // ends when the door closes
 	cancel    context.CancelFunc
 	workers   sync.WaitGroup
-	warnOnce  sync.Once  // strangers must not be able to flood the log
-	trouble   chan error // why connections cannot be accepted
+	warnOnce  sync.Once    // strangers must not be able to flood the log
+	unproven  atomic.Int32 // TCP connections in their handshake
+	trouble   chan error   // why connections cannot be accepted
 
 	mu        sync.Mutex
 	gathering *gathering
@@ -31,8 +37,9 @@ type door struct {
 
 // seated is a party, with the attempt that led it.
 type seated struct {
-	party  *Party
-	leader *attempt
+	party   *Party
+	leader  *attempt
+	members []Member // as they joined; the party of one host is widened afterwards
 }
 
 // A guest is a rank that has passed the door. Its holder must dismiss it.
@@ -40,7 +47,7 @@ type guest struct {
 	link link
 	claim
 	hello              // zero if the guest has another protocol version
-	lifeline lifelines // of its process, unless that is the leader's
+	lifeline lifelines // of its process, unless that is the leader's or on another machine
 }
 
 func (g *guest) dismiss() {
@@ -48,7 +55,7 @@ func (g *guest) dismiss() {
 	g.lifeline.release()
 }
 
-func newDoor(socket socketName, a *attempt) (*door, error) {
+func newDoor(socket socketName, token string, a *attempt) (*door, error) {
 	listener, err := net.Listen("unix", socket.String())
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return nil, errTaken
@@ -56,12 +63,45 @@ func newDoor(socket socketName, a *attempt) (*door, error) {
 	if err != nil {
 		return nil, a.exhausted("open a socket", err).asError()
 	}
-	d := &door{socket: socket, opener: a, trouble: make(chan error)}
+	d := &door{socket: socket, token: token, opener: a, trouble: make(chan error)}
 	d.ctx, d.cancel = context.WithCancel(context.Background())
 	d.listen(listener, func(conn net.Conn) {
 		d.workers.Go(func() { d.answer(link{conn.(*net.UnixConn)}) })
 	})
 	return d, nil
+}
+
+// listenTCP takes over the listener, and gives the door's card to whoever connects. Unless the listener
+// is public, that is all: on loopback, no other user gets in, even without a secret.
+func (d *door) listenTCP(listener net.Listener, public bool) {
+	frame := encode(&card{Version: d.opener.version, Host: d.opener.machine, HostName: hostName(), Socket: d.socket})
+	d.listen(listener, func(conn net.Conn) {
+		if d.unproven.Add(1) > maxUnproven { // a rank comes again
+			d.unproven.Add(-1)
+			_ = conn.Close()
+			return
+		}
+		d.workers.Go(func() {
+			defer d.unproven.Add(-1)
+			_, _ = conn.Write(frame) // fits any socket's buffer, so it cannot block
+			if d.greeted(conn) && public {
+				d.answer(link{conn.(*net.TCPConn)})
+			} else {
+				_ = conn.Close()
+			}
+		})
+	})
+}
+
+// maxUnproven bounds what stray connections can cost.
+const maxUnproven = 2 * MaxRanks
+
+func (d *door) greeted(conn net.Conn) bool {
+	_ = conn.SetReadDeadline(time.Now().Add(d.opener.limits.silence))
+	stop := interruptWith(d.ctx, conn)
+	greeting := make([]byte, len(tcpstore.Greeting))
+	_, err := io.ReadFull(conn, greeting)
+	return stop() && err == nil && string(greeting) == tcpstore.Greeting
 }
 
 // listen takes over the listener, and gives each connection to serve, which must not block.
@@ -75,6 +115,9 @@ func (d *door) listen(listener net.Listener, serve func(net.Conn)) {
 				failingSince = time.Time{}
 				serve(conn)
 				continue
+			}
+			if errors.Is(err, net.ErrClosed) {
+				return
 			}
 			if failingSince.IsZero() {
 				failingSince = time.Now()
@@ -122,21 +165,23 @@ func (d *door) answer(l link) {
 func (d *door) identify(l link) (*guest, error) {
 	_ = l.SetReadDeadline(time.Now().Add(d.opener.limits.silence))
 	defer interruptWith(d.ctx, l)()
-	cl, err := challengeGuest(l, d.opener.cfg.Secret, d.socket)
+	cl, err := challengeGuest(line{l, d.socket, d.token}, d.opener.cfg.Secret)
 	if err != nil {
 		return nil, err
 	}
 	g := &guest{link: l, claim: *cl, lifeline: lifelines{}}
 	if cl.Version == d.opener.version {
-		p := l.receive(maxBodyBytes)
+		p := l.receive(maxGuestBytes)
 		h, ok := p.message.(*hello)
 		if !ok {
 			closeAll(p.fds...)
 			return nil, errAgain
 		}
 		g.hello = *h
-		if err := g.lifeline.adopt(foreign(h.Member.Process), p.fds); err != nil {
-			return nil, err
+		if !l.remote() {
+			if err := g.lifeline.adopt(foreign(h.Member.Process), p.fds); err != nil {
+				return nil, err
+			}
 		}
 	}
 	_ = l.SetReadDeadline(time.Time{})
@@ -157,7 +202,7 @@ func (d *door) route(g *guest) (*gathering, message) {
 	if _, singleUse := last.leader.venue.(idVenue); !singleUse && last.party.mayPrecede(g) {
 		return nil, again
 	}
-	return nil, last.leader.conflict(g, last.party.Members) // never nil, since no rank is vacant
+	return nil, last.leader.conflict(g, last.members) // never nil, since no rank is vacant
 }
 
 // mayPrecede reports whether the guest may have come early for a later join, rather than late for
@@ -185,7 +230,7 @@ func (d *door) finish(p *Party) {
 	d.update(func() {
 		if p != nil {
 			p.door = d
-			d.parties = append(d.parties, seated{p, d.gathering.attempt})
+			d.parties = append(d.parties, seated{p, d.gathering.attempt, p.Members})
 		}
 		close(d.gathering.over)
 		d.gathering = nil

@@ -2,113 +2,57 @@ package bootstrap
 
 import (
 	"fmt"
-	"math"
-	"net"
-	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/tutti/tutti/internal/fault"
+	"github.com/tutti/tutti/internal/launcher"
 	"github.com/tutti/tutti/internal/settings"
 )
 
-const launchRemedy = "start the ranks with `tutti run`, or give each RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT"
-
-// FromEnvironment returns the meeting that RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT describe,
-// or a world of one if none of them is set. The last two are not needed under TUTTI_JOB or in a
-// world of one. The same processes may join the meeting any number of times, one join after another.
+// FromEnvironment returns the meeting of the job that a launcher started, or a world of one if there
+// is none. The same processes may join the meeting any number of times, one join after another.
 func FromEnvironment(s settings.Settings) (Meeting, error) {
-	if settings.Getenv("RANK") == "" {
-		if err := refuseOtherLaunchers(); err != nil {
-			return Meeting{}, err
-		}
-	}
-	isSet := func(name string) bool { return settings.Getenv(name) != "" }
-	if !slices.ContainsFunc([]string{"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"}, isSet) {
-		return newMeeting(idVenue{NewID()}, s.Job, 0, 1), nil
-	}
-	if err := require("RANK", "WORLD_SIZE"); err != nil {
-		return Meeting{}, err
-	}
-	size, err := wholeNumber("WORLD_SIZE", 1, MaxRanks)
+	job, err := launcher.Detect()
 	if err != nil {
 		return Meeting{}, err
 	}
 	// Join checks the rank against the size, since it can tell the other ranks too.
-	rank, err := wholeNumber("RANK", 0, MaxRanks-1)
-	if err != nil {
-		return Meeting{}, err
+	if job.Size > MaxRanks || job.Rank >= MaxRanks {
+		return Meeting{}, &fault.JoinError{
+			Problem: fmt.Sprintf("this is rank %d of %d, according to %s", job.Rank, job.Size, job.Launcher),
+			Remedy:  fmt.Sprintf("use from 1 to %d ranks, numbered from 0", MaxRanks),
+		}
 	}
 	var v venue
 	switch {
 	case s.Job != "":
 		v = newJobVenue(s.Job)
-	case size == 1 && !isSet("MASTER_PORT"):
-		v = idVenue{NewID()}
+	case job.Size == 1 && job.Rank == 0:
+		v = idVenue{DeriveID(nil)} // where nobody goes
+	case job.OneHost && job.Name != "" && s.Master == "":
+		v = newJobVenue(job.Launcher + " " + job.Name)
 	default:
-		if v, err = masterPort(); err != nil {
+		point, err := job.MeetingPoint(s.Master)
+		if err != nil {
 			return Meeting{}, err
 		}
+		v = newPortVenue(point)
 	}
-	return newMeeting(v, s.Job, rank, size), nil
+	return newMeeting(v, s.Job, job.Rank, job.Size), nil
 }
 
-// JobRank returns this process's RANK, or -1 if it has none.
-func JobRank() int {
-	rank, err := strconv.Atoi(settings.Getenv("RANK"))
-	if err != nil {
-		return -1
-	}
-	return max(rank, -1)
-}
+// JobRank returns the rank that a launcher gave this process, or -1 if it has none.
+func JobRank() int { return launcher.Rank() }
 
-// refuseOtherLaunchers keeps the ranks of such a launcher from each running as a world of one,
-// which would give wrong results in silence.
-func refuseOtherLaunchers() error {
-	for _, name := range []string{"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"} {
-		if size, err := strconv.Atoi(settings.Getenv(name)); err == nil && size > 1 {
-			return &fault.JoinError{
-				Problem: fmt.Sprintf("%s shows that a launcher started %d ranks, but RANK is not set", name, size),
-				Remedy:  launchRemedy,
-			}
-		}
+// idsTravel reports whether the ranks that join by an id may be on other machines. An id does not say,
+// and a job on one machine must not listen on the network.
+func idsTravel(filter string) bool {
+	job, _ := launcher.Detect() // a join by id does not depend on these variables being complete
+	master := settings.Getenv("TUTTI_MASTER")
+	if settings.Getenv(settings.JobVariable) != "" || job.OneHost && master == "" {
+		return false
 	}
-	return nil
-}
-
-func masterPort() (venue, error) {
-	if err := require("MASTER_ADDR", "MASTER_PORT"); err != nil {
-		return nil, err
+	if point, err := job.MeetingPoint(master); err == nil {
+		return newPortVenue(point).public
 	}
-	port, err := wholeNumber("MASTER_PORT", 1, math.MaxUint16)
-	if err != nil {
-		return nil, err
-	}
-	host := strings.Trim(settings.Getenv("MASTER_ADDR"), "[]")
-	if host == "" || net.ParseIP(host).IsUnspecified() { // means this machine; do not listen on every interface
-		host = "127.0.0.1"
-	}
-	return portVenue{net.JoinHostPort(host, strconv.Itoa(port))}, nil
-}
-
-func require(names ...string) error {
-	missing := slices.DeleteFunc(names, func(name string) bool { return settings.Getenv(name) != "" })
-	if len(missing) == 0 {
-		return nil
-	}
-	return &fault.JoinError{
-		Problem: "the environment describes a job, but lacks " + strings.Join(missing, " and "),
-		Remedy:  launchRemedy + "; unset all four to run alone",
-	}
-}
-
-func wholeNumber(name string, least, most int) (int, error) {
-	n, err := strconv.Atoi(settings.Getenv(name))
-	if err != nil || n < least || n > most {
-		return 0, &fault.JoinError{
-			Problem: fmt.Sprintf("%s is %q", name, settings.Getenv(name)),
-			Remedy:  fmt.Sprintf("set it to a whole number from %d to %d", least, most),
-		}
-	}
-	return n, nil
+	return job.Size > 1 || filter != ""
 }

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/tutti/tutti/internal/fault"
+	"github.com/tutti/tutti/internal/launcher"
 	"github.com/tutti/tutti/internal/settings"
 )
 
@@ -14,6 +15,10 @@ func meetingWith(t *testing.T, variables string) (Meeting, error) {
 		t.Setenv(name, value)
 	}
 	return FromEnvironment(must(settings.FromEnvironment()))
+}
+
+func loopbackPort(address string) venue {
+	return portVenue{Point: launcher.Point{Address: address, Source: "MASTER_ADDR and MASTER_PORT"}}
 }
 
 func TestEnvironment(t *testing.T) {
@@ -27,9 +32,9 @@ func TestEnvironment(t *testing.T) {
 		{"RANK=0 WORLD_SIZE=1", 0, 1, nil},
 		{"RANK=1 WORLD_SIZE=2 TUTTI_JOB=j", 1, 2, newJobVenue("j")},
 		{"RANK=1 WORLD_SIZE=2 TUTTI_JOB=j MASTER_ADDR=localhost MASTER_PORT=9", 1, 2, newJobVenue("j")},
-		{"RANK=2 WORLD_SIZE=3 MASTER_ADDR=localhost MASTER_PORT=9 PMI_SIZE=8", 2, 3, portVenue{"localhost:9"}},
-		{"RANK=0 WORLD_SIZE=2 MASTER_ADDR=[::1] MASTER_PORT=9", 0, 2, portVenue{"[::1]:9"}},
-		{"RANK=0 WORLD_SIZE=2 MASTER_ADDR=0.0.0.0 MASTER_PORT=9", 0, 2, portVenue{"127.0.0.1:9"}},
+		{"RANK=2 WORLD_SIZE=3 MASTER_ADDR=localhost MASTER_PORT=9 PMI_SIZE=8", 2, 3, loopbackPort("localhost:9")},
+		{"RANK=0 WORLD_SIZE=2 MASTER_ADDR=[::1] MASTER_PORT=9", 0, 2, loopbackPort("[::1]:9")},
+		{"RANK=0 WORLD_SIZE=2 MASTER_ADDR=0.0.0.0 MASTER_PORT=9", 0, 2, loopbackPort("127.0.0.1:9")},
 	} {
 		t.Run(c.variables, func(t *testing.T) {
 			m, err := meetingWith(t, c.variables)

@@ -3,6 +3,7 @@ package bootstrap
 import (
 	"context"
 	"errors"
+	"net"
 	"sync"
 	"time"
 )
@@ -21,12 +22,19 @@ type gathering struct {
 	guests       []*guest // admitted, in order of arrival
 	missing      rankSet  // yet to arrive or, after the welcome, to be ready
 	announced    rankSet  // what every guest has been told is missing
+	expected     kind     // what takes a rank out of missing, once all have arrived
 	storeChecked time.Time
+	outward      net.Listener // for guests on other machines, if the door has none of its own
+
+	// If the ranks span hosts.
+	landing *landing
+	cards   [][]byte
 }
 
 type report struct {
 	parcel
 	rank int
+	link link
 }
 
 func newGathering(a *attempt) *gathering {
@@ -47,11 +55,14 @@ func newGathering(a *attempt) *gathering {
 func (g *gathering) run(ctx context.Context) message {
 	verdict := g.assemble(ctx)
 	complete := verdict == nil
-	if complete {
+	switch {
+	case complete && g.spans():
+		verdict = g.spread(ctx)
+	case complete:
 		verdict = g.distribute(ctx)
 	}
 	if verdict == nil {
-		g.missing = guestsOf(g.Size)
+		g.expected, g.missing = kindReady, guestsOf(g.Size)
 		verdict = g.await(ctx, nil)
 	}
 	if verdict == nil {
@@ -72,19 +83,27 @@ func (g *gathering) assemble(ctx context.Context) message {
 	return g.await(ctx, g.arrivals)
 }
 
-// await waits until no rank is missing: for guests to arrive or, if arrivals is nil, to be ready.
+// await waits until no rank is missing: for guests to arrive or, if arrivals is nil, to send what is expected.
 func (g *gathering) await(ctx context.Context, arrivals <-chan *guest) (verdict message) {
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
+	var landed <-chan message
+	if g.landing != nil {
+		landed = g.landing.report
+	}
 	for verdict == nil && !g.missing.empty() {
 		g.setAwaited(g.missing)
 		select {
 		case newcomer := <-arrivals:
 			verdict = g.admit(ctx, newcomer)
 		case r := <-g.reports:
-			verdict = g.hear(r, arrivals == nil)
+			verdict = g.hear(r)
+		case m := <-landed:
+			verdict = g.hear(report{parcel: parcel{message: m}})
 		case <-ticker.C:
-			verdict = g.patrol(ctx)
+			if verdict = g.patrol(ctx); verdict == nil && arrivals != nil {
+				verdict = g.lookAbroad(ctx)
+			}
 		case err := <-g.door.trouble:
 			verdict = g.exhausted("accept a connection", err)
 		case <-ctx.Done():
@@ -108,9 +127,9 @@ func (g *gathering) admit(ctx context.Context, newcomer *guest) message {
 	g.party.Members[newcomer.Rank] = newcomer.Member
 	g.party.lifelines.share(newcomer.lifeline)
 	g.readers.Go(func() {
-		newcomer.link.forward(func(p parcel) bool {
+		newcomer.link.forward(maxGuestBytes, func(p parcel) bool {
 			select {
-			case g.reports <- report{p, newcomer.Rank}:
+			case g.reports <- report{p, newcomer.Rank, newcomer.link}:
 				return true
 			case <-g.over:
 				return false
@@ -118,7 +137,7 @@ func (g *gathering) admit(ctx context.Context, newcomer *guest) message {
 		})
 	})
 	var err error
-	if newcomer.Member.Process != thisProcess() {
+	if newcomer.Member.Process != thisProcess() && !newcomer.link.remote() {
 		err = sendWithLifeline(ctx, newcomer.link, &handover{[]processKey{thisProcess()}})
 	}
 	if err == nil {
@@ -127,21 +146,27 @@ func (g *gathering) admit(ctx context.Context, newcomer *guest) message {
 	return g.sendFailure(ctx, newcomer, err)
 }
 
-func (g *gathering) hear(r report, welcomed bool) message {
+func (g *gathering) hear(r report) message {
 	closeAll(r.fds...)
 	switch m := r.message.(type) {
 	case nil:
 		if !errors.Is(r.err, errMalformed) {
-			return &loss{r.rank}
+			return g.hungUp(r.rank, r.link, r.err)
 		}
-	case *refusal:
+	case *refusal, *loss:
 		return m
 	case *quit:
 		m.Rank, m.Awaited = r.rank, g.missing
 		m.Awaited.remove(r.rank)
 		return m
+	case *offer:
+		if g.expected == kindOffer {
+			g.cards[r.rank] = m.Card
+			g.missing.remove(r.rank)
+			return nil
+		}
 	case signal:
-		if m == ready && welcomed {
+		if m == ready && g.expected == kindReady {
 			g.missing.remove(r.rank)
 			return nil
 		}
@@ -169,11 +194,23 @@ func (g *gathering) patrol(ctx context.Context) message {
 	return nil
 }
 
+// lookAbroad opens the door to other machines, if the venue calls for that by now.
+func (g *gathering) lookAbroad(ctx context.Context) message {
+	if v, ok := g.venue.(roamingVenue); ok && g.outward == nil {
+		if id := v.travellers(ctx, g.attempt); id != nil {
+			if r := g.receiveTravellers(ctx, id); r != nil {
+				return r
+			}
+		}
+	}
+	return nil
+}
+
 // distribute creates the segment, and sends it to every guest with the lifelines that it lacks.
 func (g *gathering) distribute(ctx context.Context) message {
 	p := g.party
 	p.ID, p.Family = newPartyID(), leaderFamily(g.job)
-	p.place(make([]int, g.Size))
+	p.placeTogether()
 	segment, err := p.createSegment(&g.cfg)
 	if err != nil {
 		return g.exhausted("create the shared segment", err)
@@ -239,6 +276,9 @@ func (g *gathering) allHeard() bool {
 
 // dismiss hangs up on all guests. The channel over must be closed.
 func (g *gathering) dismiss() {
+	if g.outward != nil {
+		stopListening(g.outward)
+	}
 	for _, guest := range g.guests {
 		guest.dismiss()
 	}

@@ -26,7 +26,21 @@ func (s stranger) Error() string { return string(s) }
 
 const otherSecret = stranger("it belongs to another job (TUTTI_SECRET differs)")
 
+func password(secret, token string) string { return fmt.Sprintf("%q %q", secret, token) }
+
+// password returns what the two ends prove. On one machine the kernel vouches for the user, and the
+// secret is enough.
+func (l line) password(secret string) string {
+	if l.remote() {
+		return password(secret, l.token)
+	}
+	return secret
+}
+
 func checkUser(l link) error {
+	if l.remote() {
+		return nil
+	}
 	user, err := l.peerUser()
 	if err != nil {
 		return err
@@ -38,13 +52,14 @@ func checkUser(l link) error {
 }
 
 // challengeGuest is the leader's half of the handshake.
-func challengeGuest(l link, secret string, socket socketName) (*claim, error) {
-	if err := checkUser(l); err != nil {
+func challengeGuest(l line, secret string) (*claim, error) {
+	secret, socket := l.password(secret), l.socket
+	if err := checkUser(l.link); err != nil {
 		return nil, err
 	}
 	ch := &challenge{Nonce: randomKey()}
 	l.tell(ch)
-	cl, ok := expect[*claim](l)
+	cl, ok := expect[*claim](l.link)
 	if !ok {
 		return nil, errAgain
 	}
@@ -57,22 +72,23 @@ func challengeGuest(l link, secret string, socket socketName) (*claim, error) {
 }
 
 // greetLeader is the guest's half of the handshake. It returns the leader's process.
-func (a *attempt) greetLeader(l link, socket socketName) (processKey, error) {
-	if err := checkUser(l); err != nil {
+func (a *attempt) greetLeader(l line) (processKey, error) {
+	secret, socket := l.password(a.cfg.Secret), l.socket
+	if err := checkUser(l.link); err != nil {
 		return processKey{}, err
 	}
-	ch, ok := expect[*challenge](l)
+	ch, ok := expect[*challenge](l.link)
 	if !ok {
 		return processKey{}, errAgain
 	}
 	cl := &claim{Version: a.version, Rank: a.Rank, Nonce: randomKey()}
-	cl.Proof = prove(a.cfg.Secret, "guest", socket, ch, cl)
+	cl.Proof = prove(secret, "guest", socket, ch, cl)
 	l.tell(cl)
-	answer, ok := expect[*countersign](l)
+	answer, ok := expect[*countersign](l.link)
 	if !ok {
 		return processKey{}, errAgain
 	}
-	if !answer.Proof.matches(prove(a.cfg.Secret, "leader", socket, ch, cl)) {
+	if !answer.Proof.matches(prove(secret, "leader", socket, ch, cl)) {
 		return processKey{}, otherSecret
 	}
 	return answer.Process, nil

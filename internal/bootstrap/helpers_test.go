@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+
+	"github.com/tutti/tutti/internal/launcher"
 )
 
 // forever is longer than any step of a passing test.
@@ -34,7 +36,7 @@ func TestMain(m *testing.M) {
 
 var launchVariables = []string{
 	"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", "TUTTI_JOB", "TUTTI_SECRET",
-	"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS",
+	"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", "JOB_COMPLETION_INDEX", "TUTTI_MASTER",
 }
 
 func must[T any](v T, err error) T {
@@ -86,10 +88,7 @@ func eventually(t *testing.T, what string, holds func() bool) {
 // A place makes the meetings of one job.
 type place func(rank, size int) Meeting
 
-func byID() place {
-	id := NewID()
-	return func(rank, size int) Meeting { return FromID(id, rank, size) }
-}
+func byID() place { return atID(NewID()) }
 
 func byStore() place {
 	store := &memoryStore{}
@@ -107,7 +106,9 @@ func atJob(job string) place {
 func byPort() place { return atPort(freeAddress()) }
 
 func atPort(address string) place {
-	return func(rank, size int) Meeting { return newMeeting(portVenue{address}, "", rank, size) }
+	return func(rank, size int) Meeting {
+		return newMeeting(newPortVenue(launcher.Point{Address: address, Source: "MASTER_ADDR and MASTER_PORT"}), "", rank, size)
+	}
 }
 
 func freeAddress() string {
@@ -156,17 +157,21 @@ type call struct {
 }
 
 func begin(t *testing.T, m Meeting, cfg Config) *call {
-	ctx, cancel := context.WithCancel(t.Context())
-	c := &call{t: t, cancel: cancel, done: make(chan struct{})}
 	if cfg.Timeout == 0 {
 		cfg.Timeout = forever
 	}
 	if cfg.Log == nil {
 		cfg.Log = slog.New(slog.DiscardHandler)
 	}
+	return beginWith(t, func(ctx context.Context) (*Party, error) { return m.Join(ctx, cfg) })
+}
+
+func beginWith(t *testing.T, join func(context.Context) (*Party, error)) *call {
+	ctx, cancel := context.WithCancel(t.Context())
+	c := &call{t: t, cancel: cancel, done: make(chan struct{})}
 	go func() {
 		defer close(c.done)
-		c.party, c.err = m.Join(ctx, cfg)
+		c.party, c.err = join(ctx)
 	}()
 	t.Cleanup(func() {
 		if <-c.done; c.party != nil {

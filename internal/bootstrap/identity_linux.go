@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/tutti/tutti/internal/launcher"
 	"github.com/tutti/tutti/internal/settings"
 )
 
@@ -16,8 +17,8 @@ type processKey = [16]byte
 
 var thisProcess = sync.OnceValue(randomKey)
 
-// thisHost is equal in processes that can reach each other's abstract sockets.
-var thisHost = sync.OnceValue(func() string {
+// thisMachine names the machine. It is equal in processes that can reach each other's abstract sockets.
+var thisMachine = sync.OnceValue(func() string {
 	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
 		return hostName()
@@ -35,7 +36,7 @@ func hostName() string {
 }
 
 func thisMember() Member {
-	m := Member{PID: os.Getpid(), Process: thisProcess(), JobRank: JobRank(), Host: thisHost()}
+	m := Member{PID: os.Getpid(), Process: thisProcess(), JobRank: JobRank()}
 	if unix.SchedGetaffinity(0, &m.CPUs) != nil { // the machine has more CPUs than a CPUSet holds
 		for cpu := range runtime.NumCPU() {
 			m.CPUs.Set(cpu)
@@ -56,6 +57,10 @@ func adoptFamily(key [16]byte) { family.once.Do(func() { family.key = key }) }
 func leaderFamily(job string) [16]byte {
 	if port := settings.Getenv("MASTER_PORT"); job == "" && port != "" { // a job of torchrun, whose groups may form in any order
 		job = settings.Getenv("MASTER_ADDR") + ":" + port
+	}
+	if job == "" {
+		launched, _ := launcher.Detect() // an error leaves no name
+		job = launched.Name
 	}
 	if job != "" {
 		key := derive("family of job", []byte(job))

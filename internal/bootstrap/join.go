@@ -41,30 +41,58 @@ func (cfg *Config) segmentBytes(local int) int {
 	return cfg.SegmentBytes(local)
 }
 
+func (cfg *Config) global(rank int) int {
+	if rank >= 0 && rank < len(cfg.Global) {
+		return cfg.Global[rank]
+	}
+	return rank
+}
+
 // Join waits for all ranks of the meeting. It returns a *fault.TimeoutError if this rank or another
 // stopped waiting, a *fault.PeerError if a rank died, a *fault.ArgumentError for a malformed call,
 // and otherwise a *fault.JoinError.
-func (m Meeting) Join(ctx context.Context, cfg Config) (*Party, error) {
-	if err := m.check(&cfg); err != nil {
+func (m Meeting) Join(ctx context.Context, cfg Config) (p *Party, err error) {
+	if err = m.check(&cfg); err != nil {
 		return nil, err
 	}
 	if cfg.Log == nil {
 		cfg.Log = slog.Default()
 	}
-	a := newAttempt(ctx, m, cfg)
-	if m.Rank == 0 && m.Size == 1 {
+	if m.part == nil {
+		p, err = newAttempt(ctx, m, cfg).run(ctx)
+	} else {
+		p, err = m.joinPart(ctx, cfg)
+	}
+	if err == nil && cfg.HostID != "" { // hosts that share a machine must not share a GPU engine
+		p.Family = derive("family of host", append(p.Family[:], cfg.HostID...))
+	}
+	return p, err
+}
+
+func (m Meeting) joinPart(ctx context.Context, cfg Config) (*Party, error) {
+	id := m.venue.(idVenue).id
+	p, err := m.joinHost(ctx, cfg, m.part, deriveKey(cfg.Secret, id.token(), nil))
+	if err == nil {
+		p.ID = partyID(derive("party of id", id[:]))
+	}
+	return p, err
+}
+
+func (a *attempt) run(ctx context.Context) (*Party, error) {
+	defer a.close()
+	if a.Rank == 0 && a.Size == 1 {
 		return a.alone()
 	}
-	if _, ok := ctx.Deadline(); !ok && cfg.Timeout > 0 {
+	if _, ok := ctx.Deadline(); !ok && a.cfg.Timeout > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, cfg.Timeout)
+		ctx, cancel = context.WithTimeout(ctx, a.cfg.Timeout)
 		defer cancel()
 	}
 	defer a.scheduleWarning()()
 	switch {
-	case m.Rank >= m.Size:
+	case a.Rank >= a.Size:
 		return nil, a.confess(ctx)
-	case m.Rank == 0:
+	case a.Rank == 0:
 		return a.lead(ctx)
 	default:
 		return a.visit(ctx)
@@ -80,7 +108,7 @@ func (m Meeting) check(cfg *Config) error {
 			Problem: fmt.Sprintf("the world size is %d", m.Size),
 			Remedy:  fmt.Sprintf("use from 1 to %d ranks", MaxRanks),
 		}
-	case m.Rank < 0:
+	case m.Rank < 0, m.part != nil && m.Rank >= m.Size:
 		return outOfRange(m.Rank, m.Size).asError()
 	case cfg.segmentBytes(m.Size) < 0:
 		return &fault.ArgumentError{Op: "join", Problem: fmt.Sprintf("the segment would have %d bytes", cfg.segmentBytes(m.Size)), Remedy: "ask for 0 or more"}
@@ -96,7 +124,7 @@ func (m Meeting) check(cfg *Config) error {
 
 func (a *attempt) alone() (*Party, error) {
 	p := &Party{Members: []Member{a.hello.Member}, ID: newPartyID(), Family: leaderFamily(a.job)}
-	p.place(make([]int, 1))
+	p.placeTogether()
 	fd, err := p.createSegment(&a.cfg)
 	if err != nil {
 		return nil, a.exhausted("create the shared segment", err).asError()

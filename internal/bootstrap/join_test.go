@@ -225,7 +225,7 @@ func (s brokenStore) Get(context.Context, string) ([]byte, error) { return []byt
 func TestBrokenStore(t *testing.T) {
 	checkLeaks(t)
 	for rank := range 2 {
-		if err := errorOf[*fault.JoinError](begin(t, FromStore(brokenStore{os.ErrClosed}, rank, 2), Config{}), storeKey); !errors.Is(err, os.ErrClosed) {
+		if err := errorOf[*fault.JoinError](begin(t, FromStore(brokenStore{os.ErrClosed}, rank, 2), Config{}), "the store's key"); !errors.Is(err, os.ErrClosed) {
 			t.Errorf("rank %d lost the store's error: %v", rank, err)
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"time"
 
 	"github.com/tutti/tutti/internal/fault"
 )
@@ -16,14 +15,22 @@ func (a *attempt) lead(ctx context.Context) (party *Party, err error) {
 		return nil, err
 	}
 	defer func() {
-		g.door.finish(party)
+		if party == g.party {
+			g.door.finish(party)
+		} else {
+			g.door.finish(nil)
+			defer g.party.Close()
+		}
 		g.dismiss()
 		if party == nil {
-			g.party.Close()
+			g.landing.abandon()
 		}
 	}()
 	if verdict := g.run(ctx); verdict != nil {
 		return nil, a.failure(ctx, verdict)
+	}
+	if g.landing != nil {
+		return g.landing.finish(), nil
 	}
 	return g.party, nil
 }
@@ -73,7 +80,7 @@ func (a *attempt) takeDoor(ctx context.Context, g *gathering) error {
 }
 
 func (a *attempt) tryDoor(ctx context.Context, g *gathering) (err error) {
-	key, shared := a.sharingKey()
+	key, _ := a.sharingKey()
 	if open, ok := sharedDoors.Load(key); ok && open.(*door).begin(g) {
 		g.door = open.(*door)
 		return nil
@@ -82,7 +89,7 @@ func (a *attempt) tryDoor(ctx context.Context, g *gathering) (err error) {
 		return err
 	}
 	g.door.begin(g)
-	if shared {
+	if _, shared := a.sharingKey(); shared { // a port may have turned out to be a store
 		sharedDoors.Store(key, g.door)
 	}
 	return nil
@@ -100,20 +107,4 @@ func (a *attempt) confront(ctx context.Context) error {
 		return err
 	}
 	return errAgain
-}
-
-// supplanted returns a refusal if another rank 0 has replaced this one's ID in the store. That is
-// the only sign of it, since each has a door of its own.
-func (g *gathering) supplanted(ctx context.Context) *refusal {
-	if _, ok := g.venue.(storeVenue); !ok || time.Since(g.storeChecked) < g.limits.linger/2 {
-		return nil
-	}
-	g.storeChecked = time.Now()
-	brief, cancel := context.WithTimeout(ctx, g.limits.linger)
-	defer cancel()
-	if socket, err := g.venue.locate(brief, g.attempt); err != nil || socket == g.door.socket {
-		return nil
-	}
-	_ = g.confront(brief)
-	return g.claimedTwice(0, "in one store")
 }

@@ -19,9 +19,29 @@ const (
 	grace = 250 * time.Millisecond
 )
 
-// A link carries messages and descriptors between the leader and one guest.
+// A link carries messages between the leader and one guest and, on one machine, descriptors.
 // One goroutine may send while another receives.
-type link struct{ *net.UnixConn }
+type link struct{ conn }
+
+// A conn is a *net.UnixConn or a *net.TCPConn.
+type conn interface {
+	net.Conn
+	syscall.Conn
+	CloseRead() error
+}
+
+func (l link) remote() bool {
+	_, tcp := l.conn.(*net.TCPConn)
+	return tcp
+}
+
+func (l link) write(frame, rights []byte) (int, error) {
+	if l.remote() {
+		return l.Write(frame)
+	}
+	n, _, err := l.conn.(*net.UnixConn).WriteMsgUnix(frame, rights, nil)
+	return n, err
+}
 
 // A parcel is the result of a receive. Its holder owns the descriptors.
 type parcel struct {
@@ -39,17 +59,19 @@ func (l link) send(ctx context.Context, frame []byte, fds ...int) error {
 	}
 	for began := time.Now(); len(frame) > 0; {
 		_ = l.SetWriteDeadline(time.Now().Add(grace))
-		n, _, err := l.WriteMsgUnix(frame, rights, nil)
+		n, err := l.write(frame, rights)
+		if n > 0 {
+			frame, rights = frame[n:], nil
+		}
 		switch {
 		case err == nil:
-			frame, rights = frame[n:], nil
-		case errors.Is(err, unix.EPIPE), errors.Is(err, unix.ECONNRESET):
-			return nil
 		case errors.Is(err, os.ErrDeadlineExceeded), errors.Is(err, unix.ETOOMANYREFS):
 			// A user may have only RLIMIT_NOFILE descriptors in flight; receivers make room.
 			if !pause(ctx, began) {
 				return err
 			}
+		case l.remote(), errors.Is(err, unix.EPIPE), errors.Is(err, unix.ECONNRESET):
+			return nil
 		default:
 			return err
 		}
@@ -65,7 +87,11 @@ func (l link) tell(m message) {
 }
 
 func (l link) receive(limit int) parcel {
-	r := rightsReader{link: l, control: make([]byte, unix.CmsgSpace(4*maxDescriptors))}
+	if l.remote() {
+		m, err := readMessage(l, limit)
+		return parcel{message: m, err: err}
+	}
+	r := rightsReader{conn: l.conn.(*net.UnixConn), control: make([]byte, unix.CmsgSpace(4*maxDescriptors))}
 	m, err := readMessage(&r, limit)
 	if err != nil {
 		closeAll(r.fds...)
@@ -83,9 +109,9 @@ func expect[T message](l link) (T, bool) {
 }
 
 // forward hands parcels to deliver until one holds an error, or deliver declines one.
-func (l link) forward(deliver func(parcel) bool) {
+func (l link) forward(limit int, deliver func(parcel) bool) {
 	for {
-		p := l.receive(maxBodyBytes)
+		p := l.receive(limit)
 		if !deliver(p) {
 			closeAll(p.fds...)
 			return
@@ -98,13 +124,13 @@ func (l link) forward(deliver func(parcel) bool) {
 
 // A rightsReader collects the descriptors that come with the bytes. Package net makes them close-on-exec.
 type rightsReader struct {
-	link    link
+	conn    *net.UnixConn
 	control []byte
 	fds     []int
 }
 
 func (r *rightsReader) Read(b []byte) (int, error) {
-	n, controlBytes, flags, _, err := r.link.ReadMsgUnix(b, r.control)
+	n, controlBytes, flags, _, err := r.conn.ReadMsgUnix(b, r.control)
 	if errors.Is(err, io.EOF) {
 		return 0, io.EOF
 	}

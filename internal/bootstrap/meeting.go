@@ -2,6 +2,8 @@ package bootstrap
 
 import (
 	"context"
+	"net"
+	"net/netip"
 	"time"
 
 	"github.com/tutti/tutti/internal/settings"
@@ -22,6 +24,13 @@ type Meeting struct {
 	job     string // TUTTI_JOB
 	version int
 	limits  limits
+	part    []int // from FromParts: the host of each rank
+	oneHost bool  // the ranks are known to share a host
+
+	// Tests change these.
+	machine      string
+	resolver     *net.Resolver
+	ownAddresses func() []netip.Addr
 }
 
 // limits bounds the waits that are not for a rank that is merely slow.
@@ -33,6 +42,7 @@ type limits struct {
 func newMeeting(v venue, job string, rank, size int) Meeting {
 	return Meeting{
 		Rank: rank, Size: size, venue: v, job: job, version: protocolVersion,
+		machine: thisMachine(), ownAddresses: ownAddresses,
 		limits: limits{linger: time.Second, silence: 5 * time.Second},
 	}
 }
@@ -42,9 +52,18 @@ func FromID(id ID, rank, size int) Meeting {
 	return newMeeting(idVenue{id}, settings.Getenv(settings.JobVariable), rank, size)
 }
 
+// FromParts returns the meeting of ranks that already know each other, such as those of a split. All
+// give the same id, and the same hostOf, in which equal numbers mean one host. Each host joins on its
+// own, without the network, so Config.Card is not called, and the Members of other hosts are blank.
+func FromParts(id ID, rank int, hostOf []int) Meeting {
+	m := FromID(id, rank, len(hostOf))
+	m.part = numberHosts(hostOf)
+	return m
+}
+
 // FromStore returns the meeting of the ranks that share store, in which rank 0 publishes a fresh ID
 // under a fixed key. A store serves one join at a time. It is used only from the goroutine that
 // calls Join.
 func FromStore(store Store, rank, size int) Meeting {
-	return newMeeting(storeVenue{store}, settings.Getenv(settings.JobVariable), rank, size)
+	return newMeeting(storeVenue{store: store}, settings.Getenv(settings.JobVariable), rank, size)
 }

@@ -1,11 +1,15 @@
 package bootstrap
 
-import "time"
+import (
+	"net/netip"
+	"time"
+)
 
 // A join goes as follows, where + marks a message that carries descriptors:
 //
 //	leader                        guest
-//	card (over TCP, if by hand) →
+//	card                        →          over TCP only, as is the next
+//	                            ← tcpstore.Greeting
 //	challenge                   →
 //	                            ← claim
 //	countersign                 →
@@ -15,8 +19,15 @@ import "time"
 //	                            ← ready
 //	start                       →          once all ranks are ready
 //
+// If the ranks span hosts, the welcome gives way to:
+//
+//	layout                      →
+//	                            ← offer    once the rank has joined its host
+//	directory                   →
+//
+// Over TCP there is no handover, and nothing carries descriptors.
 // The leader may answer hello with again, and may end the join at any time with a verdict: refusal,
-// quit or loss. A guest asks for that with its own refusal or quit.
+// quit or loss. A guest asks for that with a verdict of its own.
 type message interface {
 	kind() kind
 	fields(c *codec)
@@ -41,6 +52,9 @@ const (
 	kindStart
 	kindQuit
 	kindLoss
+	kindLayout
+	kindOffer
+	kindDirectory
 )
 
 // blank returns an empty message of the kind, or nil if there is no such kind.
@@ -68,6 +82,12 @@ func blank(k kind) message {
 		return new(quit)
 	case kindLoss:
 		return new(loss)
+	case kindLayout:
+		return new(layout)
+	case kindOffer:
+		return new(offer)
+	case kindDirectory:
+		return new(directory)
 	case kindAgain, kindReady, kindStart:
 		return signal(k)
 	}
@@ -169,7 +189,9 @@ func (m *Member) fields(c *codec) {
 	for i := range m.CPUs {
 		number(c, &m.CPUs[i])
 	}
-	c.text(&m.Host)
+	if c.text(&m.Host); len(m.Host) > maxStrangerBytes { // or the list of members would outgrow a message
+		c.failed = true
+	}
 }
 
 // A roster tells a guest who is still awaited.
@@ -198,6 +220,36 @@ func (m *welcome) fields(c *codec) {
 	number(c, &m.ID)
 	c.bytes(m.Family[:])
 	list(c, &m.Members, (*Member).fields)
+}
+
+// A layout tells ranks that they span hosts.
+type layout struct {
+	ID      uint64
+	Nonce   [16]byte   // for the party's key
+	Leader  netip.Addr // where a guest from another machine reached the leader's; invalid if there is none
+	Members []Member
+}
+
+func (*layout) kind() kind { return kindLayout }
+func (m *layout) fields(c *codec) {
+	number(c, &m.ID)
+	c.bytes(m.Nonce[:])
+	c.address(&m.Leader)
+	list(c, &m.Members, (*Member).fields)
+}
+
+// An offer carries the result of a rank's Config.Card.
+type offer struct{ Card []byte }
+
+func (*offer) kind() kind        { return kindOffer }
+func (m *offer) fields(c *codec) { c.blob(&m.Card, MaxCardBytes) }
+
+// A directory carries those of all ranks.
+type directory struct{ Cards [][]byte }
+
+func (*directory) kind() kind { return kindDirectory }
+func (m *directory) fields(c *codec) {
+	list(c, &m.Cards, func(card *[]byte, c *codec) { c.blob(card, MaxCardBytes) })
 }
 
 // A quit says that a rank stopped waiting. The leader fills in Rank and Awaited.

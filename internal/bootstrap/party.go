@@ -1,11 +1,16 @@
-// Package bootstrap finds the ranks of one machine, gives them one shared segment, and watches for
-// their deaths. Ranks may be processes, goroutines or a mix. It never looks inside the segment.
+// Package bootstrap finds the ranks of a job, gives those of each host one shared segment, and watches
+// for their deaths. Ranks may be processes, goroutines or a mix. It never looks inside the segment.
 //
 // Rank 0 leads the join and the other ranks are its guests. The leader keeps a door: an abstract
-// Unix socket, so nothing is left in any file system. Each guest proves that it belongs, says what
-// it expects, and receives the segment and a lifeline for every other process. Unless the leader
-// dies or stalls at that instant, the join succeeds on all of its ranks or on none. Afterwards no
-// rank depends on the leader, whose door stays open only to answer latecomers.
+// Unix socket, so nothing is left in any file system, and a TCP port if guests may be on other
+// machines. Each guest proves that it belongs, says what it expects, and receives the segment and a
+// lifeline for every other process. Unless the leader dies or stalls at that instant, the join
+// succeeds on all of its ranks or on none. Afterwards no rank depends on the leader, whose door
+// stays open only to answer latecomers.
+//
+// A host is a running kernel, a network namespace and a Config.HostID. If the ranks turn out to span
+// hosts, those of each host join again among themselves for their segment, while the leader collects
+// a card from every rank and hands all of them to each. Its door then closes.
 package bootstrap
 
 import (
@@ -26,8 +31,8 @@ type Member struct {
 	PID     int         // in the rank's own pid namespace
 	Process [16]byte    // random; equal means the same process, also across pid namespaces
 	CPUs    unix.CPUSet // where the rank may run
-	JobRank int         // the process's RANK variable, or -1
-	Host    string      // opaque; equal means the same running kernel and network namespace
+	JobRank int         // what a launcher numbered the process, or -1
+	Host    string      // opaque; equal means the same host
 }
 
 // A Party is one rank's view of the ranks that joined.
@@ -56,14 +61,20 @@ type Party struct {
 	closed bool
 }
 
-// place sets HostOf and Local.
-func (p *Party) place(hostOf []int) {
-	p.HostOf, p.Local = hostOf, nil
+// placeTogether puts all members on one host.
+func (p *Party) placeTogether() {
+	p.HostOf = make([]int, len(p.Members))
+	p.Local = localRanks(p.HostOf, p.Rank)
+}
+
+// localRanks returns the ranks on the host of one rank.
+func localRanks(hostOf []int, of int) (local []int) {
 	for rank, host := range hostOf {
-		if host == hostOf[p.Rank] {
-			p.Local = append(p.Local, rank)
+		if host == hostOf[of] {
+			local = append(local, rank)
 		}
 	}
+	return local
 }
 
 // headerBytes is the size of the pages that precede Segment.
@@ -94,7 +105,7 @@ func (p *Party) createSegment(cfg *Config) (int, error) {
 	return fd, nil
 }
 
-// Watch calls onDeath once for each rank of another process when that process ends, whether or not
+// Watch calls onDeath once for each local rank of another process when that process ends, whether or not
 // it closed its Party first, and also if it ended before Watch was called. It also lets the others
 // see this process's death early, so every rank should call it right after joining.
 //

@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
+	"net/netip"
+	"syscall"
 
 	"github.com/tutti/tutti/internal/fault"
 )
@@ -14,10 +17,37 @@ type venue interface {
 	check() error
 	// open makes a door that guests can find. If another holds its place, the error is errTaken.
 	open(ctx context.Context, a *attempt) (*door, error)
-	// locate returns where the door should be, or errAgain if that is not known yet.
-	locate(ctx context.Context, a *attempt) (socketName, error)
+	// dial connects to the door, or returns errAgain if that cannot be found yet.
+	dial(ctx context.Context, a *attempt) (line, error)
 	// taken explains errTaken, given why the holder could not be reached as a fellow rank.
 	taken(cause error) error
+}
+
+// A roamingVenue is one whose door opens to other machines only when needed.
+type roamingVenue interface {
+	// travellers returns the ID by which guests may be coming from other machines, or nil.
+	travellers(ctx context.Context, a *attempt) *ID
+}
+
+// A line is a guest's connection to a door.
+type line struct {
+	link
+	socket socketName
+	token  string // see door
+}
+
+func (a *attempt) dialUnix(socket socketName, token string) (line, error) {
+	if a.machine != thisMachine() {
+		return line{}, errAgain
+	}
+	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: socket.String()})
+	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.EAGAIN) {
+		return line{}, errAgain
+	}
+	if err != nil {
+		return line{}, a.exhausted("open a socket", err).asError()
+	}
+	return line{link{conn}, socket, token}, nil
 }
 
 var (
@@ -41,10 +71,23 @@ func (v idVenue) check() error {
 }
 
 func (v idVenue) open(_ context.Context, a *attempt) (*door, error) {
-	return newDoor(v.id.socket(), a)
+	return newDoor(v.id.socket(), v.id.token(), a)
 }
 
-func (v idVenue) locate(context.Context, *attempt) (socketName, error) { return v.id.socket(), nil }
+func (v idVenue) dial(ctx context.Context, a *attempt) (line, error) {
+	if l, err := a.dialUnix(v.id.socket(), v.id.token()); !errors.Is(err, errAgain) {
+		return l, err
+	}
+	return a.travel(ctx, &v.id, a.elsewhere(&v.id, netip.Addr{}),
+		"an id reaches other machines only if rank 0 runs where it was made, under a launcher or with TUTTI_INTERFACE set")
+}
+
+func (v idVenue) travellers(_ context.Context, a *attempt) *ID {
+	if len(v.id.addresses()) == 0 || !idsTravel(a.cfg.Interface) {
+		return nil
+	}
+	return &v.id
+}
 
 func (idVenue) taken(cause error) error {
 	return &fault.JoinError{Problem: "the id is already in use", Err: cause, Remedy: "make a fresh id for each communicator"}
@@ -57,65 +100,14 @@ func newJobVenue(job string) jobVenue { return jobVenue{derive("socket of job", 
 
 func (jobVenue) check() error { return nil }
 
-func (v jobVenue) open(_ context.Context, a *attempt) (*door, error) { return newDoor(v.socket, a) }
+func (v jobVenue) open(_ context.Context, a *attempt) (*door, error) { return newDoor(v.socket, "", a) }
 
-func (v jobVenue) locate(context.Context, *attempt) (socketName, error) { return v.socket, nil }
+func (v jobVenue) dial(_ context.Context, a *attempt) (line, error) { return a.dialUnix(v.socket, "") }
 
 func (v jobVenue) taken(cause error) error {
 	return &fault.JoinError{
 		Problem: fmt.Sprintf("another process holds this job's socket %v", v.socket),
 		Err:     cause,
 		Remedy:  "give each job its own TUTTI_JOB, and end any process that an earlier rank 0 forked (`ss -xlp` shows the holder)",
-	}
-}
-
-// A storeVenue is a socket named after an ID that the leader publishes. Guests read the key anew at
-// every try, so an ID left there by an earlier join does no harm.
-type storeVenue struct{ store Store }
-
-const storeKey = "tutti/id"
-
-func (v storeVenue) check() error {
-	if v.store != nil {
-		return nil
-	}
-	return &fault.ArgumentError{Op: "join", Problem: "the store is nil", Remedy: "give every rank the same store"}
-}
-
-func (v storeVenue) open(ctx context.Context, a *attempt) (*door, error) {
-	id := NewID()
-	d, err := newDoor(id.socket(), a)
-	if err != nil {
-		return nil, err
-	}
-	if err := v.store.Set(ctx, storeKey, id[:]); err != nil {
-		d.close()
-		return nil, storeError("set", err)
-	}
-	return d, nil
-}
-
-func (v storeVenue) locate(ctx context.Context, _ *attempt) (socketName, error) {
-	value, err := v.store.Get(ctx, storeKey)
-	if err != nil {
-		return socketName{}, storeError("get", err)
-	}
-	var id ID
-	if copy(id[:], value); len(value) != len(id) || !id.valid() {
-		return socketName{}, &fault.JoinError{
-			Problem: fmt.Sprintf("the store's key %q holds %d bytes that are not an id", storeKey, len(value)),
-			Remedy:  "leave that key to Tutti, and make the store's Get wait until the key is set",
-		}
-	}
-	return id.socket(), nil
-}
-
-func (storeVenue) taken(cause error) error { return idVenue{}.taken(cause) }
-
-func storeError(verb string, err error) error {
-	return &fault.JoinError{
-		Problem: fmt.Sprintf("cannot %s the store's key %q", verb, storeKey),
-		Err:     err,
-		Remedy:  "check that every rank can reach the store",
 	}
 }

@@ -3,7 +3,6 @@ package bootstrap
 import (
 	"context"
 	"errors"
-	"net"
 	"sync"
 	"syscall"
 	"time"
@@ -18,7 +17,7 @@ func (a *attempt) visit(ctx context.Context) (*Party, error) {
 		if !errors.Is(err, errAgain) {
 			return party, err
 		}
-		pause(ctx, a.began)
+		a.wait(ctx)
 	}
 	return nil, a.timedOut()
 }
@@ -34,28 +33,26 @@ func (a *attempt) confess(ctx context.Context) error {
 
 // knock makes one try at joining. It returns errAgain if no join took notice of this rank.
 func (a *attempt) knock(ctx context.Context) (*Party, error) {
-	socket, err := a.venue.locate(ctx, a)
-	if ctx.Err() != nil {
-		return nil, errAgain
-	}
+	l, err := a.venue.dial(ctx, a)
 	if err != nil {
+		if ctx.Err() != nil {
+			return nil, errAgain
+		}
 		return nil, err
 	}
-	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: socket.String()})
-	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.EAGAIN) {
-		return nil, errAgain
-	}
-	if err != nil {
-		return nil, a.exhausted("open a socket", err).asError()
-	}
-	s := &stay{attempt: a, link: link{conn}, party: &Party{Rank: a.Rank, lifelines: lifelines{}}}
-	if err = s.introduce(ctx, socket); err == nil {
+	s := &stay{attempt: a, link: l, party: &Party{Rank: a.Rank, lifelines: lifelines{}}}
+	if err = s.introduce(ctx); err == nil {
 		err = s.follow(ctx)
 	}
-	_ = conn.Close()
-	if err != nil {
+	_ = l.Close()
+	switch {
+	case err != nil:
 		s.party.Close()
+		s.landing.abandon()
 		return nil, err
+	case s.landing != nil:
+		s.party.Close()
+		return s.landing.finish(), nil
 	}
 	adoptFamily(s.party.Family)
 	return s.party, nil
@@ -64,30 +61,36 @@ func (a *attempt) knock(ctx context.Context) (*Party, error) {
 // A stay is a guest's state on one connection.
 type stay struct {
 	*attempt
-	link     link
+	link     line
 	leader   processKey
 	party    *Party
 	admitted bool // from then on, a hang-up means that the leader died
+	settled  bool // it has reported ready
+
+	// If the ranks span hosts.
+	landing *landing
+	landed  <-chan message
+	offered bool
 }
 
-func (s *stay) introduce(ctx context.Context, socket socketName) (err error) {
+func (s *stay) introduce(ctx context.Context) (err error) {
 	stop := interruptWith(ctx, s.link)
-	s.leader, err = s.greetLeader(s.link, socket)
+	s.leader, err = s.greetLeader(s.link)
 	switch intact := stop(); {
 	case errors.As(err, new(stranger)):
 		return &fault.JoinError{
 			Problem: s.name(s.Rank) + " found a rank 0 that it may not join",
 			Err:     err,
-			Remedy:  "run all ranks as one user with one TUTTI_SECRET, and give each job its own MASTER_PORT, TUTTI_JOB or id",
+			Remedy:  "run all ranks as one user with one TUTTI_SECRET, and give each job its own port, TUTTI_JOB or id",
 		}
 	case !intact || errors.Is(err, errAgain):
 		return errAgain
 	case err != nil:
 		return s.exhausted("identify rank 0", err).asError()
-	case s.leader == thisProcess():
+	case s.leader == thisProcess() || s.link.remote():
 		err = s.link.send(ctx, encode(&s.hello))
 	default:
-		err = sendWithLifeline(ctx, s.link, &s.hello)
+		err = sendWithLifeline(ctx, s.link.link, &s.hello)
 	}
 	if err == nil {
 		return nil
@@ -104,7 +107,7 @@ func (s *stay) follow(ctx context.Context) error {
 	parcels, over := make(chan parcel), make(chan struct{})
 	var reader sync.WaitGroup
 	reader.Go(func() {
-		s.link.forward(func(p parcel) bool {
+		s.link.forward(maxBodyBytes, func(p parcel) bool {
 			select {
 			case parcels <- p:
 				return true
@@ -126,13 +129,16 @@ func (s *stay) follow(ctx context.Context) error {
 	for {
 		select {
 		case p := <-parcels:
-			if p.message == start && s.party.mapping != nil {
+			if p.message == start && s.settled {
 				closeAll(p.fds...)
 				return nil
 			}
 			if err := s.handle(ctx, p); err != nil {
 				return err
 			}
+		case m := <-s.landed:
+			s.offered = m.kind() == kindOffer
+			_ = s.link.send(ctx, encode(m)) // if this fails, the join ends for another reason
 		case <-ticker.C:
 			if s.party.lifelines.ended(s.leader) {
 				_ = s.link.CloseRead() // the reader reports any last words, and then the end
@@ -165,6 +171,15 @@ func (s *stay) handle(ctx context.Context, p parcel) error {
 		return nil
 	case *welcome:
 		return s.settle(m, p.fds)
+	case *layout:
+		return s.beginLanding(ctx, m)
+	case *directory:
+		if !s.offered || len(m.Cards) != s.Size {
+			return s.withdraw(s.garbled(0))
+		}
+		s.landing.party.Cards = m.Cards
+		s.reportReady()
+		return nil
 	case signal:
 		if m == again {
 			return errEarly
@@ -180,7 +195,7 @@ func (s *stay) broken(ctx context.Context, err error) error {
 	case errors.Is(err, errMalformed):
 		return s.withdraw(s.garbled(0))
 	case s.admitted:
-		return s.failure(ctx, &loss{Rank: 0})
+		return s.failure(ctx, s.hungUp(0, s.link.link, err))
 	}
 	return errAgain
 }
@@ -188,16 +203,34 @@ func (s *stay) broken(ctx context.Context, err error) error {
 // settle maps the segment and reports ready.
 func (s *stay) settle(w *welcome, fds []int) error {
 	p := s.party
-	if len(fds) != 1 || len(w.Members) != s.Size || p.mapping != nil || !p.lifelines.cover(w.Members) {
+	if len(fds) != 1 || len(w.Members) != s.Size || p.mapping != nil || s.landing != nil || !p.lifelines.cover(w.Members) {
 		return s.withdraw(s.garbled(0))
 	}
 	if err := p.mapSegment(fds[0], s.cfg.segmentBytes(s.Size)); err != nil {
 		return s.withdraw(s.exhausted("map the shared segment", err))
 	}
 	p.ID, p.Family, p.Members = w.ID, w.Family, w.Members
-	p.place(make([]int, s.Size))
+	p.placeTogether()
+	s.reportReady()
+	return nil
+}
+
+func (s *stay) reportReady() {
+	s.settled = true
 	s.setAwaited(rankSet{})
 	s.link.tell(ready)
+}
+
+func (s *stay) beginLanding(ctx context.Context, plan *layout) error {
+	if len(plan.Members) != s.Size || s.Rank == 0 || s.Rank >= s.Size || s.settled || s.landing != nil {
+		return s.withdraw(s.garbled(0))
+	}
+	leader := plan.Leader
+	if s.link.remote() {
+		leader = addrOf(s.link.RemoteAddr())
+	}
+	s.admitted, s.landing = true, s.land(ctx, plan, s.link.token, leader)
+	s.landed = s.landing.report
 	return nil
 }
 

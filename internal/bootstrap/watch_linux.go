@@ -89,7 +89,8 @@ func (w *watch) run() {
 func (w *watch) suspects() []suspect {
 	var suspects []suspect
 	index := map[processKey]int{}
-	for rank, m := range w.party.Members {
+	for _, rank := range w.party.Local {
+		m := w.party.Members[rank]
 		if m.Process == thisProcess() {
 			continue
 		}

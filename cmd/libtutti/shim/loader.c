@@ -3,7 +3,9 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <ifaddrs.h>
 #include <limits.h>
+#include <netinet/in.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -68,16 +70,42 @@ void *find_in_core(void *_Atomic *cache, const char *name) {
   return function;
 }
 
+/* The layout of an id, as in internal/bootstrap/id.go. */
+enum { id_ipv4 = 12, id_ipv6 = id_ipv4 + 10 * 4, id_random = id_ipv6 + 2 * 16 };
+
+/* Ranks on other machines look for rank 0 at these. Without them, the id serves one machine. */
+static void add_addresses(tutti_id *id) {
+  struct ifaddrs *all;
+  if (getifaddrs(&all) != 0) return;
+  size_t v4 = id_ipv4, v6 = id_ipv6;
+  for (const struct ifaddrs *one = all; one; one = one->ifa_next) {
+    const int family = one->ifa_addr ? one->ifa_addr->sa_family : AF_UNSPEC;
+    if (family == AF_INET && v4 < id_ipv6) {
+      const unsigned char *address = (const unsigned char *)&((const struct sockaddr_in *)one->ifa_addr)->sin_addr;
+      if (address[0] == 127 || (address[0] == 169 && address[1] == 254)) continue; /* loopback, link-local */
+      memcpy(id->bytes + v4, address, 4);
+      v4 += 4;
+    } else if (family == AF_INET6 && v6 < id_random) {
+      const struct in6_addr *address = &((const struct sockaddr_in6 *)one->ifa_addr)->sin6_addr;
+      if (IN6_IS_ADDR_LOOPBACK(address) || IN6_IS_ADDR_LINKLOCAL(address)) continue;
+      memcpy(id->bytes + v6, address, 16);
+      v6 += 16;
+    }
+  }
+  freeifaddrs(all);
+}
+
 int make_id(tutti_id *id, const char *text) {
-  static const char stamp[12] = "tutti-id\1\0\0"; /* as in internal/bootstrap/id.go */
-  char *rest = id->bytes + sizeof stamp;
-  const size_t room = sizeof id->bytes - sizeof stamp;
+  static const char stamp[id_ipv4] = "tutti-id\2\0\0";
+  char *rest = id->bytes + id_random;
+  const size_t room = sizeof id->bytes - id_random;
   memset(id, 0, sizeof *id);
   memcpy(id->bytes, stamp, sizeof stamp);
   if (text) {
     for (size_t i = 0; text[i]; i++) rest[i % room] = (char)(31 * rest[i % room] + text[i]);
     return 0;
   }
+  add_addresses(id);
   ssize_t got;
   do got = getrandom(rest, room, 0);
   while (got < 0 && errno == EINTR);
