@@ -35,6 +35,8 @@ func TestEnvironment(t *testing.T) {
 		{"RANK=2 WORLD_SIZE=3 MASTER_ADDR=localhost MASTER_PORT=9 PMI_SIZE=8", 2, 3, loopbackPort("localhost:9")},
 		{"RANK=0 WORLD_SIZE=2 MASTER_ADDR=[::1] MASTER_PORT=9", 0, 2, loopbackPort("[::1]:9")},
 		{"RANK=0 WORLD_SIZE=2 MASTER_ADDR=0.0.0.0 MASTER_PORT=9", 0, 2, loopbackPort("127.0.0.1:9")},
+		{"RANK=1 WORLD_SIZE=2 TUTTI_MASTER=n1:9", 1, 2, portVenue{launcher.Point{Address: "n1:9", Source: "TUTTI_MASTER"}, true}},
+		{"RANK=1 WORLD_SIZE=2 LOCAL_WORLD_SIZE=2 MASTER_ADDR=n1 MASTER_PORT=9", 1, 2, newJobVenue("torchrun's variables n1:9/")},
 	} {
 		t.Run(c.variables, func(t *testing.T) {
 			m, err := meetingWith(t, c.variables)
@@ -63,6 +65,28 @@ func TestBadEnvironment(t *testing.T) {
 		t.Run(variables, func(t *testing.T) {
 			_, err := meetingWith(t, variables)
 			_ = wantError[*fault.JoinError](t, err, want)
+		})
+	}
+}
+
+func TestWhereIDsTravel(t *testing.T) {
+	const twoHosts = "RANK=0 WORLD_SIZE=4 LOCAL_WORLD_SIZE=2 MASTER_PORT=9 "
+	for variables, want := range map[string]bool{
+		"":                                      false,
+		"TUTTI_INTERFACE=eth0":                  true,
+		twoHosts + "MASTER_ADDR=n1":             true,
+		twoHosts + "MASTER_ADDR=n1 TUTTI_JOB=j": false,
+		twoHosts + "MASTER_ADDR=n1 LOCAL_WORLD_SIZE=4 TUTTI_INTERFACE=eth0": false,
+		twoHosts + "MASTER_ADDR=localhost TUTTI_INTERFACE=eth0":             false,
+		"MASTER_ADDR=n1 MASTER_PORT=9":                                      true,
+		"PMI_RANK=0 PMI_SIZE=4 MPI_LOCALNRANKS=2":                           true,
+		"PMI_RANK=0 PMI_SIZE=4 MPI_LOCALNRANKS=4":                           false,
+	} {
+		t.Run(variables, func(t *testing.T) {
+			_, _ = meetingWith(t, variables)
+			if got := idsTravel(settings.Getenv("TUTTI_INTERFACE")); got != want {
+				t.Errorf("got %v", got)
+			}
 		})
 	}
 }
