@@ -14,17 +14,21 @@ var (
 	ErrClosed      = errors.New("this rank has left")
 )
 
-// A question for all is lost where the overlay is being built or mended, so it is repeated when
-// answers stop coming.
+// A question for all may be lost on its way, so it is repeated when answers stop coming. A flood gets
+// past any obstacle, but takes a frame on every link. Many ranks are therefore first asked along a
+// tree, and then along its mirror image, whose paths share no rank with the first one's.
 const (
-	firstRepeat = 200 * time.Millisecond
+	firstRepeat = 50 * time.Millisecond // and more among many ranks
+	maxHold     = 2 * time.Second       // for as long as others' questions, which may be what delays it, keep coming
 	lastRepeat  = 5 * time.Second
+	fewRanks    = 32
 )
 
 type questions struct {
-	lastID uint32
-	asks   map[uint32]*ask // under the id of each repetition
-	routes map[int]route   // by asker
+	traffic int // how many questions and answers have come
+	lastID  uint32
+	asks    map[uint32]*ask // under the id of each repetition
+	routes  map[int]route   // by asker
 }
 
 // A route leads to an asker, by the peer that first brought its latest question. That peer had the
@@ -81,16 +85,23 @@ func (n *Node) AskAll(ctx context.Context, question []byte) [][]byte {
 	defer n.mu.Unlock()
 	a := n.newAsk(kindAskAll, question, 0, n.size())
 	defer n.forget(a)
-	n.flood(a.question, nil)
-	for pause := firstRepeat; ; {
-		before := len(a.awaited)
+	if n.size() > fewRanks {
+		a.question.kind, a.question.by = kindAskAhead, n.size()-1
+	}
+	n.passOn(a.question, nil)
+	pause := min(firstRepeat+time.Duration(n.size())*time.Millisecond, maxHold)
+	for hold := maxHold; ; {
+		awaited, traffic := len(a.awaited), n.traffic
 		if !n.await(ctx, a, time.After(pause)) {
 			break
 		}
-		if len(a.awaited) == before {
+		if len(a.awaited) < awaited {
+			hold = maxHold
+		} else if hold -= pause; n.traffic == traffic || hold <= 0 {
 			n.number(a)
-			n.flood(a.question, nil)
-			pause = min(2*pause, lastRepeat)
+			a.question.kind = min(a.question.kind+1, kindAskAll)
+			n.passOn(a.question, nil)
+			pause, hold = min(2*pause, lastRepeat), maxHold
 		}
 	}
 	answers := make([][]byte, n.size())
@@ -165,15 +176,31 @@ func (n *Node) excuse(rank int) {
 	}
 }
 
-func (n *Node) flood(f frame, except *peer) {
-	for _, p := range n.peers {
-		if p != except {
-			n.tell(p, f)
+// passOn sends a question for several ranks on its way.
+func (n *Node) passOn(f frame, from *peer) {
+	direction := 1
+	switch f.kind {
+	case kindAskAhead:
+	case kindAskBehind:
+		direction = -1
+	default:
+		for _, p := range n.peers {
+			if p != from {
+				n.tell(p, f)
+			}
+		}
+		return
+	}
+	for distance, last := n.size()/2, f.by; distance > 0; distance /= 2 {
+		if distance <= last { // that neighbour takes on the far end of the arc
+			f.by, last = last-distance, distance-1
+			n.tell(n.peer(n.ring.ahead(direction*distance)), f)
 		}
 	}
 }
 
 func (n *Node) questioned(l *link, f frame) {
+	n.traffic++
 	from := l.peer
 	if f.kind == kindAsk {
 		n.answer(f, func(answer frame) {
@@ -187,8 +214,9 @@ func (n *Node) questioned(l *link, f frame) {
 		return
 	}
 	n.routes[f.rank] = route{f.id, from}
-	n.flood(f, from)
+	n.passOn(f, from)
 	if f.kind == kindRollCall {
+		n.heardRoll = n.clock.now()
 		n.answered(frame{kind: kindAnswer, rank: f.rank, by: n.cfg.Rank}) // no ask has the id 0
 		return
 	}
@@ -210,6 +238,7 @@ func (n *Node) answer(question frame, deliver func(frame)) {
 
 // answered takes an answer in, or one step towards its asker.
 func (n *Node) answered(f frame) {
+	n.traffic++
 	if f.rank != n.cfg.Rank {
 		if via := n.routes[f.rank].via; via != nil {
 			n.tell(via, f)

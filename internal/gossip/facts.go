@@ -46,11 +46,17 @@ func (k *knowledge) present(rank int) bool {
 
 func (k *knowledge) left(rank int) bool { return k.fates[rank].reported }
 
-// Announce gives a report to every rank that has not heard one.
+// Announce gives a report to every rank that has not heard one. It does not block, but the report
+// is on its way over the links that exist, so the process may exit at once.
 func (n *Node) Announce(report []byte) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.learn(frame{kind: kindFailure, payload: bytes.Clone(clip(report))})
+	for _, p := range n.peers {
+		for _, l := range p.links {
+			l.push()
+		}
+	}
 }
 
 // ReportDeath says that a rank's process has ended, though its sockets may live on in a forked

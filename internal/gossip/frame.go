@@ -20,10 +20,12 @@ const (
 	kindFailure                     // payload: the report
 
 	// Questions, numbered frame.id by frame.rank.
-	kindAsk      // for the receiver
-	kindAskAll   // for every rank
-	kindRollCall // for every node, which answers by itself
-	kindAnswer   // from frame.by
+	kindAsk       // for the receiver
+	kindAskAhead  // for the receiver and the frame.by ranks after it on the ring
+	kindAskBehind // or before it
+	kindAskAll    // for every rank
+	kindRollCall  // for every node, which answers by itself
+	kindAnswer    // from frame.by
 
 	kindPing
 	kindPong     // also opens every link

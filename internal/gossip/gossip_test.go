@@ -217,6 +217,35 @@ func TestAnnouncementOutlivesClosingNeighbours(t *testing.T) {
 	}
 }
 
+func TestAnnouncementSurvivesAnImmediateExit(t *testing.T) {
+	for range 10 {
+		c := started(t, 2, 0)
+		m := c.ranks[0]
+		m.gate.Close()
+		m.Announce([]byte("boom"))
+		m.crash(false)
+		c.allHear("failure boom")
+	}
+}
+
+func TestTreesReachEveryRankAtOnce(t *testing.T) {
+	for _, size := range []int{2, 3, 7, 16, 23} {
+		c := started(t, size, 0)
+		m := c.ranks[1]
+		for _, k := range []kind{kindAskAhead, kindAskBehind} {
+			m.mu.Lock()
+			a := m.newAsk(k, nil, 0, size)
+			a.question.by = size - 1
+			m.passOn(a.question, nil)
+			m.await(within(t, longWait), a, nil)
+			if len(a.awaited) > 0 {
+				t.Errorf("among %d ranks, tree %d missed %v", size, k, a.awaited)
+			}
+			m.mu.Unlock()
+		}
+	}
+}
+
 func TestEachRankHearsOneReport(t *testing.T) {
 	c := started(t, 9, 0)
 	c.each(func(m *member) { m.Announce([]byte("boom")) })
@@ -275,8 +304,14 @@ func TestAsk(t *testing.T) {
 }
 
 func TestAskAll(t *testing.T) {
+	for _, size := range []int{10, fewRanks + 7} {
+		t.Run(fmt.Sprint(size), func(t *testing.T) { testAskAll(t, size) })
+	}
+}
+
+func testAskAll(t *testing.T, size int) {
 	t.Parallel()
-	c := newCluster(t, 21, 0)
+	c := newCluster(t, size, 0)
 	check := func(m *member, patience time.Duration, absent ...int) {
 		ctx := within(t, patience)
 		for rank, got := range m.AskAll(ctx, []byte("hi")) {

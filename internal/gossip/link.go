@@ -30,6 +30,7 @@ type link struct {
 	cursor   int    // the peer has, or will get, this much of the journal
 	backlog  []byte // not yet given to the kernel
 	writing  bool
+	stalled  bool // the writer holds earlier bytes than the backlog
 	spoke    bool // a frame has come, so the peer's node has the link too
 	detached bool // the writer, if there is one, closes conn
 }
@@ -90,17 +91,27 @@ func (n *Node) wakeWriter(l *link) {
 	}
 }
 
+// push gives the kernel as much of the backlog as it takes at once.
+func (l *link) push() {
+	if l.stalled || len(l.backlog) == 0 {
+		return
+	}
+	if l.backlog = l.backlog[writeNow(l.conn, l.backlog):]; len(l.backlog) == 0 {
+		l.backlog = nil
+	}
+}
+
 // write takes mu itself. It leaves a failure to the reader, which may yet find a goodbye.
 func (n *Node) write(l *link) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	for len(l.backlog) > 0 {
+	for l.push(); len(l.backlog) > 0; l.push() {
 		batch := l.backlog
-		l.backlog = nil
+		l.backlog, l.stalled = nil, true
 		n.mu.Unlock()
 		nbytes, err := l.conn.Write(batch)
 		n.mu.Lock()
-		if err != nil {
+		if l.stalled = false; err != nil {
 			l.backlog = append(batch[nbytes:], l.backlog...) // for Close
 			break
 		}
@@ -137,7 +148,7 @@ func (n *Node) receive(l *link, f frame) {
 	case kindPong:
 	case kindPing:
 		n.send(l, frame{kind: kindPong})
-	case kindAsk, kindAskAll, kindRollCall:
+	case kindAsk, kindAskAhead, kindAskBehind, kindAskAll, kindRollCall:
 		n.questioned(l, f)
 	case kindAnswer:
 		n.answered(f)
@@ -163,7 +174,7 @@ func reset(conn *net.TCPConn) {
 
 // finish closes a connection after the last bytes, without waiting.
 func finish(conn *net.TCPConn, last []byte) {
-	if !writeNow(conn, last) {
+	if len(last) > 0 && writeNow(conn, last) < len(last) {
 		reset(conn)
 		return
 	}

@@ -12,13 +12,10 @@ func control(conn *net.TCPConn, f func(fd int)) {
 	}
 }
 
-// writeNow reports whether the kernel took all of b at once. It ignores conn's deadline.
-func writeNow(conn *net.TCPConn, b []byte) bool {
-	nbytes := 0
-	if len(b) > 0 {
-		control(conn, func(fd int) { nbytes, _ = unix.SendmsgN(fd, b, nil, nil, unix.MSG_NOSIGNAL) })
-	}
-	return nbytes == len(b)
+// writeNow writes as much as the kernel takes at once, whatever conn's deadline.
+func writeNow(conn *net.TCPConn, b []byte) (nbytes int) {
+	control(conn, func(fd int) { nbytes, _ = unix.SendmsgN(fd, b, nil, nil, unix.MSG_NOSIGNAL) })
+	return max(nbytes, 0)
 }
 
 // howEnded reports whether the peer finished its stream in order, and whether our last bytes were

@@ -11,7 +11,8 @@ const (
 	pingAfter = 1
 	// After a cut, TCP may stay silent for as long again. A new connection has no such memory.
 	knockAfter = 10
-	// The overlay is asked who is still there, so that the verdict can name all who are not.
+	// If it is the successor, the overlay is asked who is still there, so that the verdict can name
+	// all who are not.
 	rollCallAfter = 20
 	rollCallEvery = 4
 	// Those who do not answer are dialled, since only the overlay may have come apart.
@@ -38,8 +39,9 @@ func (c *clock) dialPatience() time.Duration { return c.step * stepsPerTimeout /
 // ranks are split, each side has one whose successor is on another.
 type vigil struct {
 	clock      clock
-	roll       map[int]time.Duration // when each rank last answered; nil unless a roll call is on
-	calledRoll time.Duration
+	roll       map[int]time.Duration // when each rank last answered; nil unless this one is calling the roll
+	calledRoll time.Duration         // when this rank last called it
+	heardRoll  time.Duration         // when any rank last did
 }
 
 func (n *Node) heeds(p *peer) bool { return p.watched || p.rank == n.successor }
@@ -72,36 +74,48 @@ func (n *Node) keepVigil() {
 func (n *Node) tick() {
 	n.clock.tick()
 	now, step := n.clock.elapsed, n.clock.step
-	var worst *peer
-	var longest time.Duration
-	for _, p := range n.peers {
-		if silence := n.rouse(p); silence > longest {
-			worst, longest = p, silence
-		}
-	}
-	if longest < rollCallAfter*step {
+	verdictAfter := n.cfg.Timeout - 3*step/2
+
+	switch silence := n.silence(n.peer(n.successor)); {
+	case silence < rollCallAfter*step:
 		n.roll = nil
-		return
-	}
-	if n.roll == nil || now-n.calledRoll >= rollCallEvery*step {
-		n.callRoll()
-	}
-	since := now - longest + rollCallAfter*step
-	if longest >= n.cfg.Timeout-3*step/2 {
-		n.cfg.Log.Debug("a peer is silent", "peer", worst.rank, "for", longest)
-		if n.considerUnreachable(n.cfg.Rank, append(n.absentSince(since), worst.rank), worst.dialError) {
-			n.spread()
+	case silence >= verdictAfter:
+		n.giveUp(n.peer(n.successor), n.absentSince(now-silence+rollCallAfter*step))
+	default:
+		if n.roll == nil || now-n.calledRoll >= rollCallEvery*step {
+			n.callRoll()
 		}
-	} else if p := n.peers[n.successor]; p != nil && n.silence(p) >= searchAfter*step { // so few ranks search
-		for _, rank := range n.absentSince(since) {
-			n.dial(n.peer(rank), knock, rollCallEvery*step)
+		if silence >= searchAfter*step {
+			for _, rank := range n.absentSince(now - silence + rollCallAfter*step) {
+				n.dial(n.peer(rank), knock, rollCallEvery*step)
+			}
 		}
+	}
+	for _, p := range n.peers {
+		silence := n.silence(p)
+		if silence >= pingAfter*step {
+			n.tell(p, frame{kind: kindPing})
+		}
+		if silence >= knockAfter*step {
+			n.dial(p, knock, step*3/4) // over by the next tick
+		}
+		// Whoever calls the roll will soon give a fuller verdict. If nobody does, only this pair is cut off.
+		if silence >= verdictAfter && now-n.heardRoll > 2*rollCallEvery*step {
+			n.giveUp(p, nil)
+		}
+	}
+}
+
+func (n *Node) giveUp(p *peer, others []int) {
+	n.cfg.Log.Debug("giving up on a peer", "peer", p.rank, "silence", n.silence(p), "error", p.dialError)
+	if n.considerUnreachable(n.cfg.Rank, append(others, p.rank), p.dialError) {
+		n.spread()
 	}
 }
 
 // silence returns for how long p has been awaited in vain.
 func (n *Node) silence(p *peer) (d time.Duration) {
-	if !n.present(p.rank) {
+	if p.rank == n.cfg.Rank || !n.present(p.rank) {
 		return 0
 	}
 	if n.heeds(p) {
@@ -113,25 +127,13 @@ func (n *Node) silence(p *peer) (d time.Duration) {
 	return d
 }
 
-// rouse gives p occasion to speak, and returns its silence.
-func (n *Node) rouse(p *peer) time.Duration {
-	silence, step := n.silence(p), n.clock.step
-	if silence >= pingAfter*step {
-		n.tell(p, frame{kind: kindPing})
-	}
-	if silence >= knockAfter*step {
-		n.dial(p, knock, step*3/4) // over by the next tick
-	}
-	return silence
-}
-
 func (n *Node) callRoll() {
 	if n.roll == nil {
 		n.roll = map[int]time.Duration{}
 	}
-	n.calledRoll = n.clock.elapsed
+	n.calledRoll, n.heardRoll = n.clock.elapsed, n.clock.elapsed
 	n.lastID++
-	n.flood(frame{kind: kindRollCall, rank: n.cfg.Rank, id: n.lastID}, nil)
+	n.passOn(frame{kind: kindRollCall, rank: n.cfg.Rank, id: n.lastID}, nil)
 }
 
 // absentSince returns the ranks that should have answered the roll call since then, and have not.
