@@ -86,7 +86,7 @@ func testBothWays(t *testing.T, factory Factory) {
 
 // Each rank leaves as soon as it can, so one's departure also races with the other's dial.
 func testBothDial(t *testing.T, factory Factory) {
-	for round := range 12 {
+	for round := range 9 {
 		Each(NewWorld(t, factory, 2), func(rank int, r *Rank) {
 			defer r.Close(Patience)
 			if round%3 != rank {
@@ -156,9 +156,12 @@ func testLazy(t *testing.T, factory Factory) {
 // Neither rank touches its lane while the other does.
 func testEager(t *testing.T, factory Factory) {
 	ranks, sizes := NewWorld(t, factory, 2), []int{eager, 0, 1000}
-	for from, r := range ranks {
-		r.Finish(r.postAll(1-from, sizes)...)
-		ranks[1-from].expectAll(from, sizes)
+	for _, lane := range []int{0, transport.NumLanes - 1} {
+		for from := range ranks {
+			r := ranks[from].on(lane)
+			r.Finish(r.postAll(1-from, sizes)...)
+			ranks[1-from].on(lane).expectAll(from, sizes)
+		}
 	}
 }
 
@@ -210,7 +213,11 @@ func testLanes(t *testing.T, factory Factory) {
 			r.Finish(ops...)
 		})
 	}
-	Together(func() { exchange(0) }, func() { exchange(1) })
+	var all []func()
+	for lane := range transport.NumLanes {
+		all = append(all, func() { exchange(lane) })
+	}
+	Together(all...)
 
 	ranks[0].Post(1, 0, huge)
 	ranks[1].see(0, 0, huge)

@@ -6,9 +6,12 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 const childVariable = "TRANSPORTTEST_CHILD"
@@ -72,4 +75,21 @@ func countDescriptors(tb testing.TB) int {
 		tb.Fatal(err)
 	}
 	return len(entries)
+}
+
+// pin binds the calling goroutine to the nth core that it may use. Its thread ends with it.
+func pin(n int) error {
+	runtime.LockOSThread()
+	var allowed, one unix.CPUSet
+	if err := unix.SchedGetaffinity(os.Getppid(), &allowed); err != nil {
+		return err
+	}
+	for core := 0; n < allowed.Count() && one.Count() == 0; core++ {
+		if allowed.IsSet(core) {
+			if n--; n < 0 {
+				one.Set(core)
+			}
+		}
+	}
+	return unix.SchedSetaffinity(0, &one)
 }

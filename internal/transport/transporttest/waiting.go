@@ -47,7 +47,7 @@ func testSleepLasts(t *testing.T, factory Factory) {
 	lasts := func(when string, peers []int, anyPeer bool) {
 		t.Helper()
 		const limit = 5 * time.Millisecond
-		for range 100 {
+		for end := time.Now().Add(Patience / 6); time.Now().Before(end); {
 			a.Progress()
 			start := time.Now()
 			if a.Sleep(peers, anyPeer, limit); time.Since(start) >= limit {

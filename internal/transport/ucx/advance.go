@@ -4,15 +4,15 @@ import "fmt"
 
 // advance drives UCX once, and reports whether anything moved.
 func (l *lane) advance() (moved bool) {
-	if !l.worker.alive() {
-		return false
-	}
-	if l.news.Load() {
-		l.news.Store(false)
+	if moved = l.lifelines.news.Load(); moved {
+		l.lifelines.news.Store(false)
+		l.worker = l.lifelines.worker.Load()
 		for _, k := range l.active {
 			l.consult(k)
 		}
-		moved = true
+	}
+	if !l.worker.alive() {
+		return moved
 	}
 	moved = l.collect() || moved
 	// Ending a link may list others, and may destroy the worker.
@@ -46,7 +46,6 @@ func (l *lane) collect() (moved bool) {
 			continue
 		}
 		k := l.link(int(info.tag))
-		l.connect(k) // the peer is plainly there
 		switch {
 		case k.err != nil || k.severed:
 			l.worker.discard(m)
@@ -101,7 +100,7 @@ func (l *lane) step(k *link) (moved bool) {
 		k.leaving.Pop()
 		moved = true
 	}
-	if k.parting && (k.commits == 0 || k.fetching.Len() == 0) {
+	if k.parting && k.usable() && (k.commits == 0 || k.fetching.Len() == 0) {
 		k.parting = false
 		l.tell(k, farewell, 0)
 	}

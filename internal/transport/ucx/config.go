@@ -17,12 +17,13 @@ func options(on gate.Interface) []option {
 	all := []option{
 		// UCX's own cache learns of frees by hooking the C library, which Go's runtime bypasses.
 		{"RCACHE_ENABLE", "n"},
-		// The receiver fetches a long payload, so no peer can write to it after Abandon.
-		{"RNDV_SCHEME", "get_zcopy"},
+		// With a scheme that a path lacks, UCX would send even the longest payload eagerly.
+		{"RNDV_SCHEME", "auto"},
 		{"RNDV_THRESH", strconv.Itoa(wholeBytes + 1)},
 		// Or UCX would pass over shared memory, because the endpoints must survive a peer's death.
 		{"POSIX_ERROR_HANDLING", "y"},
 		{"SYSV_ERROR_HANDLING", "y"},
+		{"CMA_MEMORY_INVALIDATE", "y"},
 	}
 	family := "inet"
 	if on.Addr.Is6() {

@@ -18,7 +18,10 @@ var (
 // finish reads what a condemned link's peer got through, and ends the link.
 func (l *lane) finish(k *link) {
 	// Other peers may keep the worker busy for ever. This is enough turns for a full window.
-	for turns := 0; turns < 4096 && l.collect(); turns++ {
+	for range 4096 {
+		if !l.collect() {
+			break
+		}
 	}
 	l.step(k)
 	l.cut(k, k.doom)
@@ -116,6 +119,7 @@ func (l *lane) sayGoodbye() {
 
 func (l *lane) free() {
 	l.alarm.Close()
+	l.worker = l.lifelines.worker.Load()
 	for _, k := range l.active {
 		if k.err == nil {
 			l.cut(k, errAbandoned)

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -17,12 +16,11 @@ import (
 // or to the header that Peek returned, which the caller reads without the lock.
 type lane struct {
 	network   *Network
-	addresses [][]byte // of the peers' workers
+	lifelines *lifelines
 	alarm     lanekit.Alarm
-	news      atomic.Bool // a lifeline has changed
 
 	mu        sync.Mutex
-	worker    *worker
+	worker    *worker // nil until the lifelines have made it
 	links     []*link // by peer; nil until needed
 	active    []*link // those that are not nil
 	busy      []*link // includes every link that is unfinished

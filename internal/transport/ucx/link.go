@@ -52,12 +52,16 @@ type transfer struct {
 	op      *transport.Op
 }
 
-func (k *link) hasMessage() bool     { return k.inbox.Len() > 0 && !k.severed }
+// hasMessage waits for the endpoint, which a Receive may need, unless there will be none.
+func (k *link) hasMessage() bool {
+	return k.inbox.Len() > 0 && !k.severed && (k.endpoint != 0 || k.err != nil)
+}
+
 func (k *link) awaitsFarewell() bool { return k.hasSent && k.err == nil }
 
 // unfinished reports whether the link waits for one of UCX's requests, or for its end.
 func (k *link) unfinished() bool {
-	return k.err == nil && (k.doom != nil || k.leaving.Len()+k.offered.Len()+k.arriving.Len()+k.fetching.Len() > 0)
+	return k.err == nil && (k.doom != nil || k.parting || k.leaving.Len()+k.offered.Len()+k.arriving.Len()+k.fetching.Len() > 0)
 }
 
 // condemn notes the first reason why the link must end.
@@ -86,23 +90,31 @@ func (l *lane) list(k *link) {
 
 // consult acts on what the lifeline says of a link's peer.
 func (l *lane) consult(k *link) {
-	switch p := l.network.lifelines.watch(k.peer); {
+	p := l.lifelines.watch(k.peer)
+	l.worker = l.lifelines.worker.Load() // there is one by now if p has an address
+	switch {
+	case k.err != nil:
+	case l.worker == nil:
+		k.err = p.gone
 	case !l.worker.alive():
 		k.err = errDestroyed
 	case p.gone != nil:
 		k.condemn(p.gone)
-	case p.reached:
-		l.connect(k)
+	case p.address != nil:
+		l.connect(k, p.address)
 		l.issue(k)
+	}
+	if k.err != nil {
+		k.unsent = lanekit.Queue[message]{}
 	}
 	l.list(k)
 }
 
-func (l *lane) connect(k *link) {
+func (l *lane) connect(k *link, address []byte) {
 	if k.endpoint != 0 || k.doom != nil {
 		return
 	}
-	e, err := l.worker.connect(l.addresses[k.peer])
+	e, err := l.worker.connect(address)
 	if err != nil {
 		k.condemn(fmt.Errorf("UCX has no path to the peer; check UCX_TLS and UCX_NET_DEVICES on both hosts: %w", err))
 		return

@@ -8,7 +8,6 @@ package ucx
 
 import (
 	"cmp"
-	"encoding/binary"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -30,14 +29,13 @@ type Config struct {
 
 // A Network is a transport.Network that also takes advice about memory.
 type Network struct {
-	rank      int
-	log       *slog.Logger
-	lib       *library
-	context   uintptr // ucp_context_h
-	registry  *registry
-	lifelines *lifelines
-	lanes     [transport.NumLanes]lane
-	warnSlow  sync.Once
+	rank     int
+	log      *slog.Logger
+	lib      *library
+	context  uintptr // ucp_context_h
+	registry *registry
+	lanes    [transport.NumLanes]lane
+	warnSlow sync.Once
 
 	stop   chan struct{}
 	tender sync.WaitGroup
@@ -53,7 +51,7 @@ func New(g *gate.Gate, rank, size int, cfg Config) (*Network, error) {
 		return nil, err
 	}
 	n := &Network{rank: rank, log: cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)), lib: lib, stop: make(chan struct{})}
-	if err := n.open(g.Interface(), size); err != nil {
+	if err := n.open(g, size, cfg.DialTimeout); err != nil {
 		n.free()
 		return nil, &fault.JoinError{
 			Problem: fmt.Sprintf("cannot start UCX on interface %v", g.Interface()),
@@ -61,38 +59,39 @@ func New(g *gate.Gate, rank, size int, cfg Config) (*Network, error) {
 			Err:     err,
 		}
 	}
-	n.lifelines = newLifelines(g, cfg.DialTimeout, func() {
-		for i := range n.lanes {
-			n.lanes[i].news.Store(true)
-			n.lanes[i].alarm.Ring()
-		}
-	})
+	for i := range n.lanes {
+		g.Handle(n.lanes[i].lifelines.service, n.lanes[i].lifelines.accept)
+	}
 	return n, nil
 }
 
-func (n *Network) open(on gate.Interface, size int) (err error) {
-	if n.context, err = n.lib.newContext(options(on)); err != nil {
+func (n *Network) open(g *gate.Gate, size int, dialTimeout time.Duration) (err error) {
+	for i := range n.lanes {
+		l := &n.lanes[i]
+		l.network, l.links = n, make([]*link, size)
+		l.lifelines = newLifelines(g, gate.Data+gate.Service(i), dialTimeout, &l.alarm, func() (*worker, error) { return newWorker(n.lib, n.context) })
+		err = cmp.Or(err, l.alarm.Open())
+	}
+	if err != nil {
+		return err
+	}
+	if n.context, err = n.lib.newContext(options(g.Interface())); err != nil {
 		return err
 	}
 	n.registry = newRegistry(
 		func(base, nbytes uint64) (uintptr, error) { return n.lib.mapMemory(n.context, base, nbytes) },
 		func(memory uintptr) { call(n.lib.memUnmap, n.context, memory) },
 		n.log)
-	for i := range n.lanes {
-		l := &n.lanes[i]
-		l.network, l.links = n, make([]*link, size)
-		if l.worker, err = newWorker(n.lib, n.context); err != nil {
-			return err
-		}
-		if err := l.alarm.Open(); err != nil {
-			return err
-		}
-	}
-	return nil
+	// A device that cannot be opened should fail the join, and not the first message.
+	_, err = n.lanes[0].lifelines.open()
+	return err
 }
 
 // free undoes as much as open has done.
 func (n *Network) free() {
+	for i := range n.lanes {
+		n.lanes[i].lifelines.close()
+	}
 	for i := range n.lanes {
 		n.lanes[i].free()
 	}
@@ -108,42 +107,17 @@ func (n *Network) Name() string { return "ucx" }
 // Lane returns one of the lanes.
 func (n *Network) Lane(index int) transport.Lane { return &n.lanes[index] }
 
-// Address returns the address of each lane's worker, after its length.
-func (n *Network) Address() (address []byte) {
-	for i := range n.lanes {
-		worker := n.lanes[i].worker.address
-		address = append(binary.LittleEndian.AppendUint32(address, uint32(len(worker))), worker...)
-	}
-	return address
-}
+// Address only tells peers that this rank speaks their protocol. Lifelines carry the real ones.
+func (n *Network) Address() []byte { return []byte("ucx1") }
 
-func splitAddress(address []byte) (workers [transport.NumLanes][]byte, ok bool) {
-	for i := range workers {
-		if len(address) < 4 {
-			return workers, false
-		}
-		nbytes, rest := int(binary.LittleEndian.Uint32(address)), address[4:]
-		if nbytes == 0 || nbytes > len(rest) {
-			return workers, false
-		}
-		workers[i], address = rest[:nbytes], rest[nbytes:]
-	}
-	return workers, len(address) == 0
-}
-
-// Start keeps addresses, which must not change.
+// Start checks that every rank uses this transport.
 func (n *Network) Start(addresses [][]byte) error {
 	for rank := range n.lanes[0].links {
-		var workers [transport.NumLanes][]byte
-		ok := rank < len(addresses)
-		if ok {
-			workers, ok = splitAddress(addresses[rank])
-		}
-		if !ok {
-			return &fault.JoinError{Problem: fmt.Sprintf("rank %d has no UCX address", rank), Remedy: "give all ranks the same TUTTI_TRANSPORT"}
-		}
-		for i := range n.lanes {
-			n.lanes[i].addresses = append(n.lanes[i].addresses, workers[i])
+		if rank >= len(addresses) || !slices.Equal(addresses[rank], n.Address()) {
+			return &fault.JoinError{
+				Problem: fmt.Sprintf("rank %d does not use UCX as this rank does", rank),
+				Remedy:  "give all ranks the same TUTTI_TRANSPORT and version of Tutti",
+			}
 		}
 	}
 	n.tender.Go(n.tend)
@@ -215,7 +189,6 @@ func (n *Network) Close(linger time.Duration) {
 			time.Sleep(200 * time.Microsecond)
 		}
 	}
-	n.lifelines.close()
 	n.free()
 }
 
