@@ -32,6 +32,9 @@ func FromEnvironment(s settings.Settings) (Meeting, error) {
 		v = newJobVenue(job.Launcher + " " + job.Name)
 	default:
 		point, err := job.MeetingPoint(s.Master)
+		if err != nil && job.Rank >= job.Size {
+			err = outOfRange(job.Rank, job.Size).asError()
+		}
 		if err != nil {
 			return Meeting{}, err
 		}

@@ -52,6 +52,7 @@ func TestBadEnvironment(t *testing.T) {
 		"RANK=0":                 "lacks WORLD_SIZE",
 		"MASTER_PORT=9":          "lacks RANK and WORLD_SIZE",
 		"RANK=0 WORLD_SIZE=2":    "lacks MASTER_ADDR and MASTER_PORT",
+		"RANK=1 WORLD_SIZE=1":    "rank 1 is out of range",
 		"RANK=x WORLD_SIZE=2":    `RANK is "x"`,
 		"RANK=-1 WORLD_SIZE=2":   `RANK is "-1"`,
 		"RANK=0 WORLD_SIZE=0":    `WORLD_SIZE is "0"`,

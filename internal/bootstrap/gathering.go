@@ -126,6 +126,7 @@ func (g *gathering) admit(ctx context.Context, newcomer *guest) message {
 	}
 	g.party.Members[newcomer.Rank] = newcomer.Member
 	g.party.lifelines.share(newcomer.lifeline)
+	newcomer.link.giveUpAfter(g.cfg.HeartbeatTimeout)
 	g.readers.Go(func() {
 		newcomer.link.forward(maxGuestBytes, func(p parcel) bool {
 			select {

@@ -305,7 +305,7 @@ func TestConflictsAcrossMachines(t *testing.T) {
 func TestFailingCardFailsEveryRank(t *testing.T) {
 	for want, card := range map[string]func(gate.Interface) ([]byte, error){
 		"no UCX; install it": func(gate.Interface) ([]byte, error) {
-			return nil, &fault.JoinError{Problem: "no UCX", Remedy: "install it"}
+			return []byte("half a card"), &fault.JoinError{Problem: "no UCX", Remedy: "install it"}
 		},
 		"its address has 8193 bytes": func(gate.Interface) ([]byte, error) { return make([]byte, MaxCardBytes+1), nil },
 	} {

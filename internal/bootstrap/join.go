@@ -21,14 +21,15 @@ type Config struct {
 	// caller's to close, also if the join then fails.
 	Card func(on gate.Interface) ([]byte, error)
 
-	HostID    string            // ranks that differ in it are on different hosts
-	Interface string            // a filter for gate.Choose; ignored if all ranks are on one machine
-	Secret    string            // ranks prove that they share it, without sending it
-	Timeout   time.Duration     // 0 is off; a context's deadline replaces it
-	WarnAfter time.Duration     // 0 is off
-	Log       *slog.Logger      // nil means slog.Default()
-	Agree     map[string]string // settings that all ranks must share, by the names that users know
-	Global    []int             // optional: the global rank of each rank, for messages
+	HostID           string            // ranks that differ in it are on different hosts
+	Interface        string            // a filter for gate.Choose; ignored if all ranks are on one machine
+	Secret           string            // ranks prove that they share it, without sending it
+	Timeout          time.Duration     // 0 is off; a context's deadline replaces it
+	HeartbeatTimeout time.Duration     // how long a machine that has arrived may then be unreachable; 0 leaves it to the kernel
+	WarnAfter        time.Duration     // 0 is off
+	Log              *slog.Logger      // nil means slog.Default()
+	Agree            map[string]string // settings that all ranks must share, by the names that users know
+	Global           []int             // optional: the global rank of each rank, for messages
 }
 
 // MaxCardBytes bounds the result of Config.Card.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 	"net"
 	"os"
 	"syscall"
@@ -150,6 +151,18 @@ func (r *rightsReader) Read(b []byte) (int, error) {
 		return 0, unix.EMFILE
 	}
 	return n, nil
+}
+
+// giveUpAfter makes a link to another machine fail once that machine's kernel has been silent for so long.
+func (l link) giveUpAfter(timeout time.Duration) {
+	if tcp, ok := l.conn.(*net.TCPConn); ok && timeout > 0 {
+		// If either fails, the join's own timeout remains.
+		probes := min(max(timeout/8, time.Second), time.Hour)
+		_ = tcp.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: probes, Interval: probes})
+		_ = control(tcp, func(fd int) error {
+			return unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(min(timeout.Milliseconds(), math.MaxInt32)))
+		})
+	}
 }
 
 // peerUser returns the effective user id of the other end.

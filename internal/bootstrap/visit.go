@@ -40,6 +40,7 @@ func (a *attempt) knock(ctx context.Context) (*Party, error) {
 		}
 		return nil, err
 	}
+	l.giveUpAfter(a.cfg.HeartbeatTimeout)
 	s := &stay{attempt: a, link: l, party: &Party{Rank: a.Rank, lifelines: lifelines{}}}
 	if err = s.introduce(ctx); err == nil {
 		err = s.follow(ctx)
