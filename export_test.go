@@ -9,6 +9,11 @@ func WithProcesses(processOf func(rank int) int) Option {
 	return Option{func(o *options) { o.ProcessOf = processOf }}
 }
 
+// WithHostID, WithAlgorithm and WithTransport stand for their variables, like the next two.
+func WithHostID(id string) Option      { return Option{func(o *options) { o.HostID = id }} }
+func WithAlgorithm(name string) Option { return Option{func(o *options) { o.Algorithm = name }} }
+func WithTransport(name string) Option { return Option{func(o *options) { o.Transport = name }} }
+
 // WithGPULayout and WithCacheSize stand for their variables, which parallel tests cannot set.
 func WithGPULayout(layout string) Option { return Option{func(o *options) { o.GPULayout = layout }} }
 func WithCacheSize(n int) Option         { return Option{func(o *options) { o.CacheSize = n }} }

@@ -16,10 +16,11 @@ var layers = [][]string{
 	{"sim"},
 	{"."},
 	{"internal/core"},
-	{"internal/host", "internal/gpu"},
-	{"internal/transport", "internal/bootstrap", "internal/regcache", "internal/recorder", "internal/roster", "internal/hotline"},
+	{"internal/host", "internal/gpu", "internal/span"},
+	{"internal/transport", "internal/bootstrap", "internal/regcache", "internal/recorder", "internal/roster", "internal/hotline",
+		"internal/gossip", "internal/launcher", "internal/tcpstore"},
 	{"mesh", "internal/plan", "internal/call", "internal/dtype", "internal/simd", "internal/cuda", "internal/fault", "internal/settings",
-		"internal/transcript"},
+		"internal/transcript", "internal/netnstest"},
 }
 
 func layerOf(t *testing.T, dir string) int {

@@ -34,6 +34,8 @@ type world struct {
 	perFake   int              // ranks in each simulated process; 0 for all
 	layout    string
 	memory    []memoryKind // by rank, repeating; default legacy
+	hosts     []int        // the host of each rank, repeating; nil for one, and eachAlone for a host each
+	algorithm string
 }
 
 var (
@@ -45,11 +47,26 @@ var (
 	cardGoroutines = world{name: "card-goroutines", card: true}
 	cardProcesses  = world{name: "card-processes", card: true, processes: true}
 
-	hostWorlds   = []world{hostGoroutines, hostProcesses}
-	engineWorlds = []world{fakeProcesses, cardProcesses}
-	gpuWorlds    = []world{fakeGoroutines, fakeProcesses, fakeMixed, cardGoroutines, cardProcesses}
-	allWorlds    = slices.Concat(hostWorlds, gpuWorlds)
+	spanGoroutines = world{name: "span-goroutines", hosts: eachAlone}
+	spanProcesses  = world{name: "span-processes", processes: true, hosts: eachAlone}
+	spanUneven     = world{name: "span-uneven", hosts: []int{0, 1, 0, 2, 2, 0}}
+
+	spanWorlds    = []world{spanGoroutines, spanProcesses, spanUneven}
+	oneHostWorlds = []world{hostGoroutines, hostProcesses}
+	hostWorlds    = slices.Concat(oneHostWorlds, spanWorlds)
+	engineWorlds  = []world{fakeProcesses, cardProcesses}
+	gpuWorlds     = []world{fakeGoroutines, fakeProcesses, fakeMixed, cardGoroutines, cardProcesses}
+	allWorlds     = slices.Concat(hostWorlds, gpuWorlds)
 )
+
+var eachAlone = []int{}
+
+func (w world) hostOf(rank int) int {
+	if len(w.hosts) == 0 {
+		return rank
+	}
+	return w.hosts[rank%len(w.hosts)]
+}
 
 func (w world) with(suffix string, change func(*world)) world {
 	if w.name += "-" + suffix; w.fake != nil {
@@ -102,6 +119,9 @@ func (r *rank) live(body func(r *rank), opts []tutti.Option) {
 	}
 	// The short timeout turns a hang into a failure that names the ranks.
 	defaults := []tutti.Option{tutti.WithTimeout(40 * time.Second), tutti.WithLogger(r.log.Logger())}
+	if r.world.hosts != nil {
+		defaults = append(defaults, tutti.WithHostID(fmt.Sprint(r.world.hostOf(r.index))), tutti.WithAlgorithm(cmp.Or(r.world.algorithm, "auto")))
+	}
 	r.Comm = must(tutti.Join(r.ctx, append(defaults, opts...)...))(r)
 	defer r.Abort()
 	body(r)

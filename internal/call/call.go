@@ -53,6 +53,9 @@ func (k Kind) IsTransfer() bool { return k >= Send }
 // IsOneSided reports whether k is a transfer for which the peer makes no matching call.
 func (k Kind) IsOneSided() bool { return k >= Put }
 
+// Opposite returns the kind that pairs with a Send or a Recv.
+func (k Kind) Opposite() Kind { return Send + Recv - k }
+
 // Reduces reports whether k combines elements.
 func (k Kind) Reduces() bool { return k == AllReduce || k == Reduce || k == ReduceScatter }
 

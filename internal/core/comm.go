@@ -17,6 +17,7 @@ import (
 	"github.com/tutti/tutti/internal/host"
 	"github.com/tutti/tutti/internal/regcache"
 	"github.com/tutti/tutti/internal/roster"
+	"github.com/tutti/tutti/internal/span"
 )
 
 // Unwrap gives a feature the insides of the root package's values. That package sets it.
@@ -27,15 +28,16 @@ var Unwrap struct {
 
 // A Comm is one rank's end of a communicator. It is safe for concurrent use.
 type Comm struct {
-	cfg           Config
-	party         *bootstrap.Party
-	roster        *roster.Roster
-	host          host.Engine
-	gpu           *gpu.Member
-	family        [16]byte
-	sharesProcess bool
-	order         order
-	shrinks       sync.Map // *atomic.Uint64 by the list of survivors; see Shrink
+	cfg         Config
+	party       *bootstrap.Party
+	roster      *roster.Roster
+	collectives *host.Collectives // nil if the ranks span hosts
+	span        *span.Engine      // nil unless they do
+	transfers   *host.Transfers
+	gpu         *gpu.Member
+	heritage
+	order   order
+	shrinks sync.Map // *atomic.Uint64 by the list of survivors; see Shrink
 
 	// users counts the calls that may touch shared memory, plus closedBit once no more may start.
 	users    atomic.Int64
@@ -163,7 +165,9 @@ func (c *Comm) free() {
 	for c.users.Load() != closedBit {
 		<-c.unused
 	}
-	c.gpu.Close()
+	if c.gpu.Close(); c.span != nil {
+		c.span.Close()
+	}
 	c.mapping.Lock()
 	c.unmapped = true
 	c.mapping.Unlock()

@@ -35,10 +35,17 @@ func (c *Comm) hostCollective(ctx context.Context, k *call.Call) error {
 	c.order.mu.Unlock()
 	err := c.awaitTurn(ctx, t, k)
 	if err == nil {
-		err = c.host.Collectives.Run(ctx, k)
+		err = c.runOnHost(ctx, k)
 	}
 	c.order.passTurn()
 	return c.leave(err)
+}
+
+func (c *Comm) runOnHost(ctx context.Context, k *call.Call) error {
+	if c.span != nil {
+		return c.span.Collectives().Run(ctx, k)
+	}
+	return c.collectives.Run(ctx, k)
 }
 
 // Skip gives an empty collective its number without waiting for it. Ranks that made another call

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"runtime"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -14,6 +15,8 @@ import (
 	"github.com/tutti/tutti/internal/roster"
 	"github.com/tutti/tutti/internal/settings"
 	"github.com/tutti/tutti/internal/simd"
+	"github.com/tutti/tutti/internal/span"
+	"github.com/tutti/tutti/internal/transport/gate"
 )
 
 // Config is what a communicator is made with, and passes on to those split from it.
@@ -32,46 +35,93 @@ type Config struct {
 
 // Join forms a communicator with the other ranks of a meeting.
 func Join(ctx context.Context, meeting bootstrap.Meeting, cfg Config) (*Comm, error) {
-	return join(ctx, meeting, cfg, nil, nil)
-}
-
-// join forms a world or, given a parent and each rank's global rank, a part of one.
-func join(ctx context.Context, meeting bootstrap.Meeting, cfg Config, parent *Comm, global []int) (*Comm, error) {
-	size := min(max(meeting.Size, 1), bootstrap.MaxRanks) // the meeting refuses sizes out of range
-	rosterBytes := roster.Bytes(size)
-	party, err := meeting.Join(ctx, bootstrap.Config{
-		SegmentBytes: func(local int) int { return roster.Bytes(local) + host.Bytes(local) },
-		Prepare:      func(segment []byte, local int) { host.Prepare(segment[roster.Bytes(local):], local) },
-		Secret:       cfg.Secret,
-		Timeout:      cfg.Timeout,
-		WarnAfter:    cfg.WarnAfter,
-		Log:          cfg.Log,
-		Agree:        map[string]string{"TUTTI_GPU_LAYOUT": cfg.GPULayout},
-		Global:       global,
+	var endpoint *span.Endpoint
+	party, err := meet(ctx, meeting, cfg, nil, func(on gate.Interface) (_ []byte, err error) {
+		if endpoint, err = span.Listen(on, meeting.Rank, meeting.Size, cfg.Settings, cfg.Log); err != nil {
+			return nil, err
+		}
+		return endpoint.Card(), nil
 	})
 	if err != nil {
+		endpoint.Close()
 		return nil, err
 	}
-	c := &Comm{cfg: cfg, party: party, gone: make(chan struct{}), unused: make(chan struct{}, 1)}
-	var crowding roster.Crowding
-	if parent == nil {
-		crowding, c.family, global = crowdingOf(party), party.Family, globalRanks(party, cfg.NameByJob)
-	} else { // the parent's other ranks still compete for the same cores and hardware queues
-		crowding, c.family, c.sharesProcess = parent.roster.Crowding, parent.family, parent.sharesProcess
+	inherited := heritage{
+		family: party.Family, crowding: crowdingOf(party), network: party.Interface,
+		global: globalRanks(party, cfg.NameByJob),
 	}
-	c.roster = roster.New(party.Segment, roster.Config{
-		Comm: party.ID, Rank: party.Rank, Global: global,
-		Timeout: cfg.Timeout, WarnAfter: cfg.WarnAfter, Log: cfg.Log, Crowding: crowding, Lenient: cfg.Lenient,
-	})
-	c.host = host.New(party.Segment[rosterBytes:], c.roster, simd.Select(cfg.SIMD), cfg.SingleCopy)
+	all := make([]int, len(party.Members))
+	for rank := range all {
+		all[rank] = rank
+	}
+	inherited.sharesProcess = countProcesses(party, all, inherited.global, cfg) < len(all)
+	return assemble(party, endpoint, inherited, cfg)
+}
 
-	processes := c.countProcesses()
-	c.sharesProcess = c.sharesProcess || processes < size
-	c.gpu = gpu.NewMember(c.roster, gpu.Config{
-		Family: c.family, OneProcess: processes == 1, SharesProcess: c.sharesProcess,
-		Layout: cfg.GPULayout, CacheSize: cfg.CacheSize, Embedding: cfg.Embedding,
+// A heritage is what a communicator takes from its parent, whose other ranks still compete for the
+// same cores and hardware queues.
+type heritage struct {
+	family        [16]byte
+	crowding      roster.Crowding
+	sharesProcess bool
+	network       gate.Interface
+	global        []int
+}
+
+func meet(ctx context.Context, meeting bootstrap.Meeting, cfg Config, global []int, card func(gate.Interface) ([]byte, error)) (*bootstrap.Party, error) {
+	size := min(max(meeting.Size, 1), bootstrap.MaxRanks) // the meeting refuses sizes out of range
+	return meeting.Join(ctx, bootstrap.Config{
+		SegmentBytes: func(local int) int {
+			if local < size {
+				return roster.Bytes(size, local) + span.Bytes(size, local)
+			}
+			return roster.Bytes(size, local) + host.Bytes(size)
+		},
+		Prepare: func(segment []byte, local int) {
+			if mem := segment[roster.Bytes(size, local):]; local < size {
+				span.Prepare(mem, size, local)
+			} else {
+				host.Prepare(mem, size)
+			}
+		},
+		Secret: cfg.Secret, Timeout: cfg.Timeout, WarnAfter: cfg.WarnAfter, HeartbeatTimeout: cfg.HeartbeatTimeout, Log: cfg.Log,
+		HostID: cfg.HostID, Interface: cfg.Interface, Card: card, Global: global,
+		Agree: map[string]string{
+			"TUTTI_GPU_LAYOUT": cfg.GPULayout, "TUTTI_ALGORITHM": cfg.Algorithm,
+			"TUTTI_TRANSPORT": strings.Replace(cfg.Transport, "auto", "tcp", 1),
+		},
 	})
-	party.Watch(func(rank int) { c.roster.Depart(rank, roster.Died) })
+}
+
+// assemble takes over a party and, if that spans hosts, its endpoint.
+func assemble(party *bootstrap.Party, endpoint *span.Endpoint, inherited heritage, cfg Config) (*Comm, error) {
+	c := &Comm{cfg: cfg, party: party, heritage: inherited, gone: make(chan struct{}), unused: make(chan struct{}, 1)}
+	c.roster = roster.New(party.Segment, roster.Config{
+		Comm: party.ID, Rank: party.Rank, Global: c.global, Local: party.Local,
+		Timeout: cfg.Timeout, WarnAfter: cfg.WarnAfter, Log: cfg.Log, Crowding: c.crowding, Lenient: cfg.Lenient,
+	})
+	mem := party.Segment[roster.Bytes(c.Size(), len(party.Local)):]
+	onGPUs := gpu.Config{Family: c.family, SharesProcess: c.sharesProcess, Layout: cfg.GPULayout, CacheSize: cfg.CacheSize, Embedding: cfg.Embedding}
+	if c.roster.Spans() {
+		var err error
+		c.span, err = span.New(endpoint, mem, c.roster, span.Config{Settings: cfg.Settings, HostOf: party.HostOf, Cards: party.Cards, Key: party.Key})
+		if err != nil {
+			endpoint.Close()
+			party.Close()
+			return nil, err
+		}
+		c.transfers, onGPUs.Span = c.span.Transfers(), c.span
+	} else {
+		engine := host.New(mem, c.roster, simd.Select(cfg.SIMD), cfg.SingleCopy, nil)
+		c.collectives, c.transfers = engine.Collectives, engine.Transfers
+		onGPUs.OneProcess = countProcesses(party, party.Local, c.global, cfg) == 1
+	}
+	c.gpu = gpu.NewMember(c.roster, onGPUs)
+	party.Watch(func(rank int) {
+		if c.roster.Depart(rank, roster.Died); c.span != nil && c.roster.Presence(rank) == roster.Died {
+			c.span.ReportDeath(rank)
+		}
+	})
 	return c, nil
 }
 
@@ -87,13 +137,13 @@ func globalRanks(party *bootstrap.Party, byJob bool) []int {
 	return own
 }
 
-func (c *Comm) countProcesses() int {
+func countProcesses(party *bootstrap.Party, ranks, global []int, cfg Config) int {
 	seen := map[any]bool{}
-	for rank, member := range c.party.Members {
-		if c.cfg.ProcessOf != nil {
-			seen[c.cfg.ProcessOf(c.roster.Global[rank])] = true
+	for _, rank := range ranks {
+		if cfg.ProcessOf != nil {
+			seen[cfg.ProcessOf(global[rank])] = true
 		} else {
-			seen[member.Process] = true
+			seen[party.Members[rank].Process] = true
 		}
 	}
 	return len(seen)
@@ -101,8 +151,12 @@ func (c *Comm) countProcesses() int {
 
 func crowdingOf(party *bootstrap.Party) roster.Crowding {
 	var cores unix.CPUSet
-	local := 0
-	for _, member := range party.Members {
+	local, rivals := 0, party.Local
+	if party.Cards != nil {
+		rivals = span.OnThisMachine(party.Cards)
+	}
+	for _, rank := range rivals {
+		member := &party.Members[rank]
 		for i := range cores {
 			cores[i] |= member.CPUs[i]
 		}
@@ -111,8 +165,8 @@ func crowdingOf(party *bootstrap.Party) roster.Crowding {
 		}
 	}
 	return roster.Crowding{
-		Cores:      len(party.Members) > cores.Count(),
+		Cores:      len(rivals) > cores.Count(),
 		Goroutines: local > runtime.GOMAXPROCS(0),
-		Alone:      local == len(party.Members),
+		Alone:      local == len(rivals),
 	}
 }

@@ -136,7 +136,7 @@ func (g *Group) begin(ctx context.Context) bool {
 			g.addLeg(p, hostCollectives)
 		}
 		c.order.mu.Unlock()
-		if p.transfers.Len() > 0 && !c.host.Transfers.Post(&p.transfers) {
+		if p.transfers.Len() > 0 && !c.transfers.Post(&p.transfers) {
 			g.addLeg(p, hostTransfers)
 		}
 	}
@@ -219,11 +219,11 @@ func (l *leg) wait() {
 	case deviceCalls:
 		err = g.device.Wait(g.ctx)
 	case hostTransfers:
-		err = p.comm.host.Transfers.Wait(g.ctx, &p.transfers)
+		err = p.comm.transfers.Wait(g.ctx, &p.transfers)
 	case hostCollectives:
 		err = p.comm.awaitTurn(g.ctx, p.turn, p.collectives[0])
 		for i := 0; err == nil && i < len(p.collectives); i++ {
-			err = p.comm.host.Collectives.Run(g.ctx, p.collectives[i])
+			err = p.comm.runOnHost(g.ctx, p.collectives[i])
 		}
 		p.comm.order.passTurn()
 	}

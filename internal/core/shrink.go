@@ -3,7 +3,6 @@ package core
 import (
 	"context"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -17,23 +16,17 @@ import (
 func (c *Comm) Shrink(ctx context.Context, survivors []int, cfg Config) (*Comm, error) {
 	list := fmt.Sprint(survivors)
 	count, _ := c.shrinks.LoadOrStore(list, new(atomic.Uint64))
-	id := bootstrap.DeriveID(fmt.Append(nil, c.family, c.roster.Comm, list, count.(*atomic.Uint64).Add(1)))
-
-	ctx, cancel := context.WithCancel(ctx)
-	var watcher sync.WaitGroup
-	var death error
-	watcher.Go(func() {
+	secret := c.party.Key[:]
+	if c.span == nil {
+		secret = c.family[:]
+	}
+	id := bootstrap.DeriveID(fmt.Append(nil, secret, c.roster.Comm, list, count.(*atomic.Uint64).Add(1)))
+	return c.joinChild(ctx, id, survivors, cfg, func(ctx context.Context) (death error) {
 		for ; death == nil && ctx.Err() == nil; time.Sleep(2 * time.Millisecond) {
 			death = c.deathAmong(survivors)
 		}
-		cancel()
+		return death
 	})
-	child, err := c.joinChild(ctx, id, survivors, cfg)
-	cancel()
-	if watcher.Wait(); err != nil && death != nil {
-		return nil, death
-	}
-	return child, err
 }
 
 // deathAmong finds the ranks that will never reach the meeting, where they would only be missed.

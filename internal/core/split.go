@@ -3,9 +3,9 @@ package core
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/binary"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/tutti/tutti/internal/bootstrap"
@@ -31,7 +31,7 @@ func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 
 // SplitWith is Split for a child that does not inherit the configuration.
 func (c *Comm) SplitWith(ctx context.Context, color, key int, cfg Config) (*Comm, error) {
-	id := bootstrap.NewID()
+	id := bootstrap.DeriveID([]byte(rand.Text()))
 	mine := binary.LittleEndian.AppendUint64(nil, uint64(color))
 	mine = append(binary.LittleEndian.AppendUint64(mine, uint64(key)), id[:]...)
 	all := make([]byte, c.Size()*ballotBytes)
@@ -56,28 +56,15 @@ func (c *Comm) joinPart(ctx context.Context, split roster.Subject, id bootstrap.
 	if err := c.enter(); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	var watcher sync.WaitGroup
-	watcher.Go(func() {
-		defer cancel()
+	child, err := c.joinChild(ctx, id, members, cfg, func(ctx context.Context) error {
 		c.watchMembers(ctx, split, members)
+		return nil // the parent has the failure
 	})
-	child, err := c.joinChild(ctx, id, members, cfg)
-	cancel()
-	watcher.Wait()
 	if err != nil {
 		return nil, c.leave(c.roster.Raise(err))
 	}
 	c.roster.RecordSplit(split.Seq)
 	return child, c.leave(nil)
-}
-
-func (c *Comm) joinChild(ctx context.Context, id bootstrap.ID, members []int, cfg Config) (*Comm, error) {
-	global := make([]int, len(members))
-	for i, rank := range members {
-		global[i] = c.roster.Global[rank]
-	}
-	return join(ctx, bootstrap.FromID(id, slices.Index(members, c.Rank()), len(members)), cfg, c, global)
 }
 
 // watchMembers returns when ctx ends or the communicator fails.

@@ -23,6 +23,8 @@ type PeerError struct {
 	Cause  string // what it did, such as "died"
 	Remedy string
 	Left   bool // it closed or aborted the communicator, and may well be alive
+	// Unreachable lists Peer and all other ranks that the network has cut off, if that is the cause.
+	Unreachable []int `json:",omitempty"`
 }
 
 func (e *PeerError) Error() string {

@@ -14,15 +14,16 @@ import (
 // number of ranks and whether they outnumber the cores. So ranks agree without talking.
 type Collectives struct {
 	stepper
-	copier     copier
-	rank, size int
+	copier copier
+	size   int
 	// The most bytes that one step carries to all peers alike, and to each of its own.
 	sharedPiece, personalPiece int
 	pulls                      access // whether all ranks can read all others
 
 	// The current call.
-	out, in   []block  // by peer: what goes to it, and where its data lands
-	addresses []uint64 // by peer: where to pull its data from, or 0
+	op        call.Signature // the subject's, unless this is only a part of that call
+	out, in   []block        // by peer: what goes to it, and where its data lands
+	addresses []uint64       // by peer: where to pull its data from, or 0
 	streaming bool
 	reduction dtype.Reduction
 	sources   []unsafe.Pointer
@@ -31,10 +32,10 @@ type Collectives struct {
 
 func newCollectives(parts regions, base copier) *Collectives {
 	r := base.roster
-	size := r.Size()
+	size := len(r.Local)
 	c := &Collectives{
-		stepper: stepper{roster: r, step: firstStep},
-		copier:  base, rank: r.Rank, size: size,
+		stepper: stepper{roster: r, rank: base.place, step: firstStep},
+		copier:  base, size: size,
 		out: make([]block, size), in: make([]block, size), addresses: make([]uint64, size),
 		reduction: dtype.Reduction{Scalars: make([]uint64, size)},
 		sources:   make([]unsafe.Pointer, size),
@@ -58,16 +59,13 @@ func newCollectives(parts regions, base copier) *Collectives {
 // Run makes a checked and numbered call.
 func (c *Collectives) Run(ctx context.Context, k *call.Call) error {
 	c.subject.Signature, c.subject.Seq, c.word, c.first = k.Signature, k.Seq, k.Scalar, true
-	c.reduction.Type, c.reduction.Op = k.Signature.Type, k.Signature.Op
+	c.op, c.reduction.Type, c.reduction.Op = k.Signature, k.Signature.Type, k.Signature.Op
 	dst, src, nbytes := blockOf(&k.Dst), blockOf(&k.Src), k.Signature.BlockBytes()
 	c.streaming = dst.nbytes >= streamFrom
 	var err error
 	switch k.Kind {
 	case call.AllReduce, call.Reduce:
-		if c.inOneShot(k.Kind, nbytes) {
-			return c.reduce(ctx, dst, src, false, nbytes)
-		}
-		return c.reduceThenGather(ctx, dst, src)
+		return c.reduceWhole(ctx, dst, src)
 	case call.ReduceScatter:
 		return c.reduce(ctx, dst, src, true, nbytes)
 	case call.Barrier:
@@ -154,16 +152,16 @@ func (c *Collectives) sharedOutbox(r route) unsafe.Pointer { return c.outbox(r, 
 
 // share puts a piece for all peers alike.
 func (c *Collectives) share(r route, piece block) {
-	c.copier.put(c.sharedOutbox(r), piece, r.via == viaSlot || c.subject.Signature.Kind.Rooted())
+	c.copier.put(c.sharedOutbox(r), piece, r.via == viaSlot || c.op.Kind.Rooted())
 }
 
 // deal puts a piece for one peer.
 func (c *Collectives) deal(r route, peer int, piece block) {
-	c.copier.put(c.outbox(r, peer), piece, c.subject.Signature.Kind == call.Scatter)
+	c.copier.put(c.outbox(r, peer), piece, c.op.Kind == call.Scatter)
 }
 
 // isReadByOthers reports whether any peer takes what this rank shares.
 func (c *Collectives) isReadByOthers() bool {
-	s := &c.subject.Signature
+	s := &c.op
 	return c.size > 1 && ((s.Kind != call.Gather && s.Kind != call.Reduce) || int(s.Root) != c.rank)
 }

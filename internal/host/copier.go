@@ -24,6 +24,7 @@ const (
 // A copier moves bytes between ranks in whichever way is fastest just now. The result is the same.
 type copier struct {
 	roster   *roster.Roster
+	place    int // this rank's, among those of the host
 	kernels  *simd.Kernels
 	cards    []shm.Card
 	readable []access // by rank
@@ -76,7 +77,7 @@ func (c *copier) canPull(peer int) bool {
 		c.readable = make([]access, len(c.cards))
 	}
 	if c.readable[peer] == untried {
-		if c.readable[peer] = denied; c.cards[c.roster.Rank].Published() && c.cards[peer].Readable() {
+		if c.readable[peer] = denied; c.cards[c.place].Published() && c.cards[peer].Readable() {
 			c.readable[peer] = allowed
 		}
 	}
@@ -86,20 +87,20 @@ func (c *copier) canPull(peer int) bool {
 // pull fills dst from an address of a peer that waits meanwhile. A peer that has stopped waiting may
 // have changed or freed its buffer, so the data counts only if it is still there afterwards.
 func (c *copier) pull(peer int, dst block, address uint64, subject roster.Subject) error {
-	r := c.roster
+	r, rank := c.roster, c.roster.Local[peer]
 	err := c.cards[peer].Read(dst.data, address, dst.nbytes)
 	// A dying process loses its memory just before its death is seen.
-	for tries := 0; err != nil && tries < 100 && r.Err() == nil && r.Presence(peer) == roster.Present; tries++ {
+	for tries := 0; err != nil && tries < 100 && r.Err() == nil && r.Presence(rank) == roster.Present; tries++ {
 		time.Sleep(time.Millisecond)
 	}
 	switch {
 	case r.Err() != nil:
 		return r.Err()
-	case r.Presence(peer) != roster.Present:
-		return r.Departure(peer, r.Label(subject))
+	case r.Presence(rank) != roster.Present:
+		return r.Departure(rank, r.Label(subject))
 	case err != nil:
 		return &fault.PeerError{
-			Peer: r.Global[peer], Op: r.Label(subject), Cause: "has a buffer that cannot be read (" + err.Error() + ")",
+			Peer: r.Global[rank], Op: r.Label(subject), Cause: "has a buffer that cannot be read (" + err.Error() + ")",
 			Remedy: "use ordinary memory, or set TUTTI_SINGLE_COPY=off",
 		}
 	}

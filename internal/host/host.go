@@ -1,4 +1,5 @@
-// Package host runs calls on host memory, between the ranks of one machine.
+// Package host runs calls on host memory: collectives between the ranks of one host, and sends and
+// receives with any rank. Within it a peer is a rank's place among those of the host, except in a link.
 //
 // Data passes through shared memory in pieces that fit the caches, so a rank needs the same
 // staging whatever the size of a message. Where one copy beats two, the kernel copies
@@ -6,11 +7,13 @@
 package host
 
 import (
+	"slices"
 	"unsafe"
 
 	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/roster"
 	"github.com/tutti/tutti/internal/simd"
+	"github.com/tutti/tutti/internal/transport"
 	"github.com/tutti/tutti/internal/transport/shm"
 )
 
@@ -53,17 +56,17 @@ func Prepare(mem []byte, size int) {
 	}
 }
 
-// New returns the engine of r's rank, over memory that all ranks share. With singleCopy, ranks may
-// read each other's buffers where the system lets them.
-func New(mem []byte, r *roster.Roster, kernels *simd.Kernels, singleCopy bool) Engine {
-	parts := regionsOf(mem, r.Size())
-	cards := shm.View[shm.Card](parts.cards, r.Size())
+// New returns the engine of r's rank, over memory that the host's ranks share. With singleCopy, ranks may
+// read each other's buffers where the system lets them. lane reaches other hosts, if there are any.
+func New(mem []byte, r *roster.Roster, kernels *simd.Kernels, singleCopy bool, lane transport.Lane) Engine {
+	parts, place := regionsOf(mem, len(r.Local)), slices.Index(r.Local, r.Rank)
+	cards := shm.View[shm.Card](parts.cards, len(r.Local))
 	if singleCopy {
-		cards[r.Rank].Publish()
+		cards[place].Publish()
 	}
 	// Collectives and transfers can run at the same time, so each has a copier of its own.
-	base := copier{roster: r, kernels: kernels, cards: cards, gauge: gauge{beacon: &shm.View[beacon](parts.beacon, 1)[0], mark: uint32(r.Rank) + 1}}
-	return Engine{newCollectives(parts, base), newTransfers(parts.pipes, base)}
+	base := copier{roster: r, place: place, kernels: kernels, cards: cards, gauge: gauge{beacon: &shm.View[beacon](parts.beacon, 1)[0], mark: uint32(place) + 1}}
+	return Engine{newCollectives(parts, base), newTransfers(parts.pipes, base, lane)}
 }
 
 // A block is part of a user's buffer.

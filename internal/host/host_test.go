@@ -27,20 +27,22 @@ import (
 // choices between ways of copying, which depend on the machine.
 
 func engines(t *testing.T, size int, crowded bool, singleCopy func(rank int) bool) []Engine {
-	mem, err := unix.Mmap(-1, 0, roster.Bytes(size)+Bytes(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_ANONYMOUS)
+	mem, err := unix.Mmap(-1, 0, roster.Bytes(size, size)+Bytes(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_ANONYMOUS)
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { shm.Unmap(mem) })
-	Prepare(mem[roster.Bytes(size):], size)
+	Prepare(mem[roster.Bytes(size, size):], size)
 	global, all := make([]int, size), make([]Engine, size)
 	for rank := range size {
 		global[rank] = rank
+	}
+	for rank := range size {
 		r := roster.New(mem, roster.Config{
-			Rank: rank, Global: global, Timeout: 30 * time.Second, Log: slog.Default(),
+			Rank: rank, Global: global, Local: global, Timeout: 30 * time.Second, Log: slog.Default(),
 			Crowding: roster.Crowding{Cores: crowded, Goroutines: true, Alone: true},
 		})
-		all[rank] = New(mem[roster.Bytes(size):], r, simd.Select("auto"), singleCopy(rank))
+		all[rank] = New(mem[roster.Bytes(size, size):], r, simd.Select("auto"), singleCopy(rank), nil)
 	}
 	return all
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/dtype"
 	"github.com/tutti/tutti/internal/roster"
+	"github.com/tutti/tutti/internal/transport"
 	"github.com/tutti/tutti/internal/transport/shm"
 )
 
@@ -39,10 +40,12 @@ func cost(nbytes int) uint32 { return uint32(nbytes) + 64 }
 
 // A link is this rank's state with one peer.
 type link struct {
-	peer int
-	bell *shm.Bell // the peer's
-	out  shm.Writer
-	in   shm.Reader
+	peer  int       // its rank
+	place int       // among the ranks of this host
+	bell  *shm.Bell // the peer's
+	out   shm.Writer
+	in    shm.Reader
+	far   *farLink // takes the place of those four for a peer on another host
 
 	spent, credit uint32 // costs of whole sends: made, and known to be received
 	lastID        uint32
@@ -63,35 +66,46 @@ type arrival struct {
 	payload []byte
 }
 
-func newTransfers(mem []byte, base copier) *Transfers {
+func newTransfers(mem []byte, base copier, lane transport.Lane) *Transfers {
 	r := base.roster
-	size, ring := r.Size(), ringBytes(r.Size())
+	size, ring := len(r.Local), ringBytes(len(r.Local))
 	piece := min(ring/4, pieceBytes)
 	if r.Crowding.Cores { // every answer that a send waits for costs a round of context switches
 		piece = ring / 2
 	}
 	pipe := func(from, to int) []byte { return mem[(from*size+to)*shm.PipeBytes(ring):] }
 	t := &Transfers{
-		copier: base, links: make([]link, size),
+		copier: base, byRank: make([]*link, r.Size()), network: network{lane: lane},
 		limits: limits{piece: piece, window: uint32(ring)},
 	}
-	for peer := range t.links {
-		t.links[peer] = link{
-			peer: peer, bell: r.Inbox(peer),
-			out: shm.NewWriter(pipe(r.Rank, peer), ring), in: shm.NewReader(pipe(peer, r.Rank), ring),
+	for place, peer := range r.Local {
+		t.byRank[peer] = &link{
+			peer: peer, place: place, bell: r.Inbox(peer),
+			out: shm.NewWriter(pipe(t.place, place), ring), in: shm.NewReader(pipe(place, t.place), ring),
 		}
+		t.links = append(t.links, t.byRank[peer])
 	}
 	return t
 }
 
 // The methods below are called with t.mu held.
 
+func (t *Transfers) linkTo(peer int) *link {
+	if t.byRank[peer] == nil {
+		t.byRank[peer] = &link{peer: peer, far: new(farLink)}
+		t.links = append(t.links, t.byRank[peer])
+	}
+	return t.byRank[peer]
+}
+
 func (t *Transfers) postSend(x *transfer) {
-	l := &t.links[x.call.Peer]
+	l := t.linkTo(x.call.Peer)
 	x.rest = blockOf(&x.call.Src)
 	switch {
 	case t.roster.Presence(l.peer) != roster.Present:
 		_ = t.roster.Raise(t.roster.Departure(l.peer, t.roster.Label(roster.SubjectOf(x.call)))) // Wait returns it
+	case l.far != nil:
+		t.announceFar(l, x)
 	case len(l.unsent) == 0 && t.announce(l, x):
 		l.bell.Ring()
 	default:
@@ -102,7 +116,7 @@ func (t *Transfers) postSend(x *transfer) {
 func (t *Transfers) postRecv(x *transfer) {
 	x.rest = blockOf(&x.call.Dst)
 	if x.call.Peer != call.AnyRank {
-		if l := &t.links[x.call.Peer]; !t.takeEarly(l, x) {
+		if l := t.linkTo(x.call.Peer); !t.takeEarly(l, x) {
 			l.expected++
 			t.posted = append(t.posted, x)
 		}
@@ -110,7 +124,7 @@ func (t *Transfers) postRecv(x *transfer) {
 	}
 	t.rotation = (t.rotation + 1) % len(t.links)
 	for i := range t.links {
-		if t.takeEarly(&t.links[(t.rotation+i)%len(t.links)], x) {
+		if t.takeEarly(t.links[(t.rotation+i)%len(t.links)], x) {
 			return
 		}
 	}
@@ -134,12 +148,12 @@ func (t *Transfers) takeEarly(l *link, x *transfer) bool {
 func (t *Transfers) withdraw(x *transfer) {
 	switch peer := x.call.Peer; {
 	case x.call.Kind == call.Send:
-		t.links[peer].unsent = remove(t.links[peer].unsent, x)
+		t.byRank[peer].unsent = remove(t.byRank[peer].unsent, x)
 		return
 	case peer == call.AnyRank:
 		t.anyRank--
 	default:
-		t.links[peer].expected--
+		t.byRank[peer].expected--
 	}
 	t.posted = remove(t.posted, x)
 }
@@ -147,6 +161,9 @@ func (t *Transfers) withdraw(x *transfer) {
 // advance moves at most one piece each way on every link, so that no transfer waits long for
 // another and the lock is soon free. It reports whether anything moved.
 func (t *Transfers) advance() (moved bool) {
+	if t.lane != nil && t.roster.Err() == nil {
+		moved = t.progress()
+	}
 	for i := range t.links {
 		if t.roster.Err() != nil { // the buffers may already be back with their owners
 			return false
@@ -154,7 +171,11 @@ func (t *Transfers) advance() (moved bool) {
 		if i += t.rotation; i >= len(t.links) {
 			i -= len(t.links)
 		}
-		l := &t.links[i]
+		l := t.links[i]
+		if l.far != nil {
+			moved = t.advanceFar(l) || moved
+			continue
+		}
 		wrote := len(l.accepting)+len(l.unsent)+len(l.accepted) > 0 && t.write(l)
 		if read := t.read(l); wrote || read {
 			l.bell.Ring()
@@ -196,7 +217,7 @@ func (t *Transfers) write(l *link) (wrote bool) {
 
 // pullOffer copies an offered send from the sender's own buffer.
 func (t *Transfers) pullOffer(l *link, x *transfer) {
-	if err := t.pull(l.peer, x.rest, x.source, x.subject()); err != nil {
+	if err := t.pull(l.place, x.rest, x.source, x.subject()); err != nil {
 		_ = t.roster.Raise(err) // Wait returns it
 		return
 	}
@@ -267,7 +288,7 @@ func (t *Transfers) read(l *link) (read bool) {
 		read = true
 		switch envelope.Kind {
 		case accept, pulled:
-			i := slices.IndexFunc(l.offered, func(x *transfer) bool { return x.id == envelope.ID })
+			i := l.offerOf(envelope.ID)
 			if envelope.Kind == pulled {
 				t.finish(l.offered[i])
 			} else {
@@ -310,13 +331,17 @@ func (t *Transfers) match(l *link, x *transfer, envelope *shm.Envelope, payload 
 		*x.call.From = l.peer
 	}
 	if envelope.Kind == offer {
-		x.id, x.source = envelope.ID, binary.NativeEndian.Uint64(payload)
-		x.pulling = t.prefersPull(x.rest.nbytes) && t.canPull(l.peer)
+		if x.id = envelope.ID; l.far == nil {
+			x.source, x.pulling = binary.NativeEndian.Uint64(payload), t.prefersPull(x.rest.nbytes) && t.canPull(l.place)
+		}
 		l.accepting = append(l.accepting, x)
 		return
 	}
-	t.fill(x, payload)
-	l.in.AddCredit(cost(len(payload)))
+	if t.fill(x, payload); l.far != nil {
+		l.far.received += cost(len(payload))
+	} else {
+		l.in.AddCredit(cost(len(payload)))
+	}
 }
 
 // keep copies a payload out of the pipe, into a spare buffer that fits it snugly if there is one.

@@ -65,7 +65,7 @@ func (c *Collectives) moveEven(ctx context.Context, personal bool, nbytes int) e
 		// The first step is over, so nobody can offer this time.
 		return c.move(ctx, personal, nbytes)
 	}
-	src, kind := c.out[c.rank], c.subject.Signature.Kind
+	src, kind := c.out[c.rank], c.op.Kind
 	if personal {
 		src = c.out[0]
 	}
@@ -98,7 +98,7 @@ func (c *Collectives) agreeOnPulls(ctx context.Context) error {
 
 // noteOffers reports whether any, and whether all, of the ranks that send have offered their source.
 func (c *Collectives) noteOffers(slots []*header) (some, all bool) {
-	s := &c.subject.Signature
+	s := &c.op
 	all = true
 	for rank, h := range slots {
 		c.addresses[rank] = h.word

@@ -24,6 +24,13 @@ func (c *Collectives) inOneShot(kind call.Kind, nbytes int) bool {
 	return c.size == 1 || (c.size == 2 && kind == call.Reduce) || nbytes*(c.size-1) <= limit
 }
 
+func (c *Collectives) reduceWhole(ctx context.Context, dst, src block) error {
+	if c.inOneShot(c.op.Kind, src.nbytes) {
+		return c.reduce(ctx, dst, src, false, src.nbytes)
+	}
+	return c.reduceThenGather(ctx, dst, src)
+}
+
 // reduce gives dst the reduction of a block of nbytes from each rank: with personal, the block
 // at this rank's place in src, and otherwise all of src. dst is empty on a rank that only sends.
 func (c *Collectives) reduce(ctx context.Context, dst, src block, personal bool, nbytes int) error {

@@ -2,7 +2,6 @@ package host
 
 import (
 	"context"
-	"fmt"
 	"math"
 	"sync/atomic"
 	"unsafe"
@@ -51,6 +50,7 @@ func cellBytes(size int) int { return 2 * slotData / size &^ 63 }
 // stepper takes a rank through steps. It is the goal of their waits.
 type stepper struct {
 	roster *roster.Roster
+	rank   int                        // among those of the host
 	slots  [numSlots][]*header        // by slot, then rank
 	cells  [numSlots][]unsafe.Pointer // by slot, then peer: the cell that this rank may write
 	slot   int                        // the one to fill next
@@ -64,7 +64,7 @@ type stepper struct {
 }
 
 // mine returns the slot to fill for the next step.
-func (s *stepper) mine() *header { return s.slots[s.slot][s.roster.Rank] }
+func (s *stepper) mine() *header { return s.slots[s.slot][s.rank] }
 
 // take takes a step and returns all ranks' slots. In the first step of a call it also checks that
 // they make the same call, so no data of a different call is ever read.
@@ -94,21 +94,29 @@ func (s *stepper) take(ctx context.Context) ([]*header, error) {
 	if s.first {
 		s.first = false
 		for rank, h := range slots {
-			if rank != r.Rank && (h.signature != s.subject.Signature || h.seq != uint32(s.subject.Seq)) {
-				return nil, r.Raise(s.disagreement(slots))
+			if rank == s.rank || (h.signature == s.subject.Signature && h.seq == uint32(s.subject.Seq)) {
+				continue
 			}
+			if r.Spans() {
+				return nil, r.AwaitVerdict(ctx, s.subject, r.Local[rank], roster.Subject{Signature: h.signature, Seq: s.seqOf(h)})
+			}
+			return nil, r.Raise(s.disagreement(slots))
 		}
 	}
 	return slots, nil
 }
 
+// seqOf restores the number that a header has the low bits of.
+func (s *stepper) seqOf(h *header) uint64 {
+	return s.subject.Seq + uint64(int32(h.seq-uint32(s.subject.Seq)))
+}
+
 func (s *stepper) disagreement(slots []*header) error {
 	signatures := make([]call.Signature, len(slots))
-	seqOf := func(rank int) uint64 { return s.subject.Seq + uint64(int32(slots[rank].seq-uint32(s.subject.Seq))) }
 	earliest, latest := s.subject.Seq, s.subject.Seq
 	for rank, h := range slots {
 		signatures[rank] = h.signature
-		earliest, latest = min(earliest, seqOf(rank)), max(latest, seqOf(rank))
+		earliest, latest = min(earliest, s.seqOf(h)), max(latest, s.seqOf(h))
 	}
 	if earliest == latest {
 		return call.Compare(earliest, signatures, s.roster.Global)
@@ -118,7 +126,7 @@ func (s *stepper) disagreement(slots []*header) error {
 		return err
 	}
 	err := call.Vote("operation", s.roster.Global, func(rank int) string {
-		return fmt.Sprintf("%v #%d", signatures[rank].Kind, seqOf(rank))
+		return roster.Subject{Signature: signatures[rank], Seq: s.seqOf(slots[rank])}.String()
 	})
 	err.Op = s.roster.Label(s.subject)
 	return err
@@ -126,14 +134,16 @@ func (s *stepper) disagreement(slots []*header) error {
 
 func (s *stepper) Reached() bool {
 	for slots := s.slots[s.slot]; s.next < len(slots); s.next++ {
-		if s.next != s.roster.Rank && slots[s.next].step.Load() != s.step {
+		if s.next != s.rank && slots[s.next].step.Load() != s.step {
 			return false
 		}
 	}
 	return true
 }
 
-func (s *stepper) Bell() *shm.Bell { return s.roster.Progress(min(s.next, s.roster.Size()-1)) }
+func (s *stepper) Bell() *shm.Bell {
+	return s.roster.Progress(s.roster.Local[min(s.next, len(s.roster.Local)-1)])
+}
 
 // Obstacle blames any rank that has left. While a step is incomplete no rank can have finished
 // the call, so that rank left too early even if it has taken this step.
@@ -149,9 +159,14 @@ func (s *stepper) Obstacle() error {
 }
 
 func (s *stepper) Awaited() (subject roster.Subject, ranks []int) {
+	if s.roster.Spans() { // the host's first rank may itself be waiting
+		if ranks = s.roster.Absent(s.subject.Seq); ranks != nil {
+			return s.subject, ranks
+		}
+	}
 	for rank, h := range s.slots[s.slot] {
 		if h.step.Load() != s.step {
-			ranks = append(ranks, rank)
+			ranks = append(ranks, s.roster.Local[rank])
 		}
 	}
 	return s.subject, ranks

@@ -22,8 +22,10 @@ type Transfers struct {
 	copier // its mutable parts are guarded by mu
 	limits limits
 
-	mu       sync.Mutex
-	links    []link
+	mu     sync.Mutex
+	links  []*link // to the host's ranks, and to the others that transfers have named or that have sent
+	byRank []*link
+	network
 	posted   []*transfer // receives without a message, in order
 	anyRank  int         // how many of them take any sender
 	rotation int         // the link served first, so that no sender starves
@@ -49,6 +51,7 @@ type transfer struct {
 	rest     block // what is still to be copied
 	id       uint32
 	source   uint64 // an offered send's address in its own process
+	vigil    roster.Vigil
 	pulling  bool
 	seen     bool // by the peer, or matched with it: too late to withdraw
 	finished bool
@@ -77,7 +80,7 @@ func (b *Batch) Len() int { return len(b.transfers) }
 
 // Post starts a batch, and reports whether it has already finished. If not, Wait must follow.
 func (t *Transfers) Post(b *Batch) (finished bool) {
-	t.mu.Lock()
+	t.lock()
 	defer t.mu.Unlock()
 	b.owner, b.pending = t, len(b.transfers)
 	// Sends go first, so that the peers can work while this rank looks for their messages.
@@ -112,7 +115,7 @@ func (t *Transfers) Post(b *Batch) (finished bool) {
 func (t *Transfers) Wait(ctx context.Context, b *Batch) error {
 	var stall roster.Stall
 	for {
-		t.mu.Lock()
+		t.lock()
 		if b.pending == 0 {
 			t.leave(b)
 			t.mu.Unlock()
@@ -184,7 +187,7 @@ func (b *Batch) signal() {
 }
 
 func (t *Transfers) abandon(b *Batch, err error) error {
-	t.mu.Lock()
+	t.lock()
 	defer t.mu.Unlock()
 	defer t.leave(b)
 	if b.pending == 0 {
@@ -193,6 +196,9 @@ func (t *Transfers) abandon(b *Batch, err error) error {
 	var timeout *fault.TimeoutError
 	if t.roster.Err() != nil || !errors.As(err, &timeout) || timeout.Err == nil ||
 		slices.ContainsFunc(b.transfers, func(x transfer) bool { return x.seen && !x.finished }) {
+		if t.lane != nil {
+			defer t.lane.Abandon()
+		}
 		return t.roster.Raise(err) // after which advance does nothing
 	}
 	for i := range b.transfers {
@@ -213,7 +219,7 @@ func (t *Transfers) finish(x *transfer) {
 
 // Reached drives all transfers, and reports whether this batch has moved.
 func (b *Batch) Reached() bool {
-	b.owner.mu.Lock()
+	b.owner.lock()
 	defer b.owner.mu.Unlock()
 	b.owner.advance()
 	return b.pending == 0 || b.moved.Load()
@@ -226,7 +232,7 @@ func (b *Batch) Bell() *shm.Bell { return b.owner.roster.Inbox(b.owner.roster.Ra
 // other half is on a GPU.
 func (b *Batch) Obstacle() error {
 	t := b.owner
-	t.mu.Lock()
+	t.lock()
 	defer t.mu.Unlock()
 	if i := slices.IndexFunc(b.transfers, func(x transfer) bool { return !x.finished }); i >= 0 {
 		if err := t.roster.Disagreement(roster.SubjectOf(b.transfers[i].call)); err != nil {
@@ -236,8 +242,13 @@ func (b *Batch) Obstacle() error {
 	for _, batch := range t.batches {
 		for i := range batch.transfers {
 			x := &batch.transfers[i]
-			gone := t.roster.Missed(x.subject().Signature)
-			if x.finished || gone < 0 {
+			if x.finished {
+				continue
+			}
+			gone, err := t.missedFar(x, t.roster.Missed(x.subject().Signature))
+			if err != nil {
+				return err
+			} else if gone < 0 {
 				continue
 			}
 			for !x.finished && t.advance() { //nolint:revive // takes in what the rank wrote before it left
@@ -252,7 +263,7 @@ func (b *Batch) Obstacle() error {
 
 // Awaited returns the first unfinished transfer and the peers of all of them.
 func (b *Batch) Awaited() (subject roster.Subject, ranks []int) {
-	b.owner.mu.Lock()
+	b.owner.lock()
 	defer b.owner.mu.Unlock()
 	subject = roster.SubjectOf(b.transfers[0].call)
 	for _, x := range slices.Backward(b.transfers) {

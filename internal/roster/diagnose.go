@@ -2,6 +2,7 @@ package roster
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/fault"
@@ -17,6 +18,8 @@ type Subject struct {
 
 // SubjectOf returns the part of c that messages need.
 func SubjectOf(c *call.Call) Subject { return Subject{c.Signature, c.Seq, c.Tag} }
+
+func (s Subject) String() string { return fmt.Sprintf("%v #%d", s.Signature.Kind, s.Seq) }
 
 // Label names a call in messages.
 func (r *Roster) Label(s Subject) string { return call.Label(s.Signature, s.Seq, s.Tag, r.Global) }
@@ -34,26 +37,35 @@ func (r *Roster) Disagreement(s Subject) error {
 // which later ones belong together.
 func (r *Roster) transferDisagreement(s Subject) error {
 	mine, peer := s.Signature, int(s.Signature.Root)
-	if peer == call.AnyRank || mine.Kind.IsOneSided() || s.Seq >= recorder.Depth {
+	if peer == call.AnyRank || mine.Kind.IsOneSided() || s.Seq == 0 || s.Seq >= recorder.Depth {
 		return nil
 	}
-	if first, _ := r.firstTransfer(r.Rank, mine.Kind, peer, s.Tag); first.ID.Seq != s.Seq {
+	if first, _ := r.FirstTransfer(r.Rank, mine.Kind, peer, s.Tag); first.ID.Seq != s.Seq {
 		return nil
 	}
-	theirs, ok := r.firstTransfer(peer, call.Send+call.Recv-mine.Kind, r.Rank, s.Tag)
-	switch {
-	case !ok || (theirs.Signature.Memory == call.Host) == (mine.Memory == call.Host):
+	if !r.IsLocal(peer) {
+		r.Far.Suspect(s)
+	} else if theirs, ok := r.FirstTransfer(peer, mine.Kind.Opposite(), r.Rank, s.Tag); ok {
+		return r.CompareMemory(s, theirs.Signature)
+	}
+	return nil
+}
+
+// CompareMemory returns an error if the other end of a transfer went to the other engine.
+func (r *Roster) CompareMemory(s Subject, theirs call.Signature) error {
+	switch mine, peer := s.Signature, int(s.Signature.Root); {
+	case (theirs.Memory == call.Host) == (mine.Memory == call.Host):
 		return nil
 	case mine.Kind == call.Send:
-		return call.CompareTransfer(mine, theirs.Signature, r.Rank, peer, s.Tag, r.Global)
+		return call.CompareTransfer(mine, theirs, r.Rank, peer, s.Tag, r.Global)
 	default:
-		return call.CompareTransfer(theirs.Signature, mine, peer, r.Rank, s.Tag, r.Global)
+		return call.CompareTransfer(theirs, mine, peer, r.Rank, s.Tag, r.Global)
 	}
 }
 
-// firstTransfer returns a rank's first send to or receive from peer with a tag. It is not ok if
+// FirstTransfer returns a local rank's first send to or receive from peer with a tag. It is not ok if
 // there is none, or if the rank has used both memories or a receive from any rank for that tag.
-func (r *Roster) firstTransfer(rank int, kind call.Kind, peer, tag int) (first recorder.Entry, ok bool) {
+func (r *Roster) FirstTransfer(rank int, kind call.Kind, peer, tag int) (first recorder.Entry, ok bool) {
 	for e := range r.seats[rank].calls.FirstTransfers {
 		switch s := e.Signature; {
 		case s.Kind != kind || int(e.Tag) != tag || (int(s.Root) != peer && s.Root != call.AnyRank):
@@ -67,24 +79,28 @@ func (r *Roster) firstTransfer(rank int, kind call.Kind, peer, tag int) (first r
 }
 
 func (r *Roster) collectiveDisagreement(seq uint64) error {
-	var first call.Signature
-	complete, alike := true, true
-	for rank := range r.seats {
-		entry, ok := r.seats[rank].calls.Collective(seq)
-		if ok && entry.Refused {
-			return r.refusedBy(rank, Subject{Signature: entry.Signature, Seq: seq})
-		}
-		if rank == 0 {
-			first = entry.Signature
-		}
-		complete, alike = complete && ok, alike && entry.Signature == first
+	if err := r.refusal(seq); err != nil {
+		return err
 	}
-	if !complete || alike { // the odd rank is known only when all have voted
+	if r.Spans() {
+		r.Far.Suspect(Subject{Seq: seq})
+		return nil
+	}
+	first, _ := r.seats[0].calls.Collective(seq)
+	alike := true
+	for _, s := range r.seats {
+		entry, ok := s.calls.Collective(seq)
+		if !ok { // the odd rank is known only when all have voted
+			return nil
+		}
+		alike = alike && entry.Signature == first.Signature
+	}
+	if alike {
 		return nil
 	}
 	signatures := make([]call.Signature, len(r.seats))
-	for rank := range r.seats {
-		entry, ok := r.seats[rank].calls.Collective(seq)
+	for rank, s := range r.seats {
+		entry, ok := s.calls.Collective(seq)
 		if !ok {
 			return nil
 		}
@@ -93,17 +109,48 @@ func (r *Roster) collectiveDisagreement(seq uint64) error {
 	return call.Compare(seq, signatures, r.Global)
 }
 
-func (r *Roster) refusedBy(rank int, s Subject) error {
-	err := &fault.PeerError{Peer: r.Global[rank], Op: r.Label(s), Cause: "refused its own call", Remedy: "correct the call on that rank"}
-	refusal := &r.seats[rank].refusal
-	if reason := string(refusal.text[:min(refusal.length, uint64(len(refusal.text)))]); refusal.key.Load() == s.Seq {
-		err.Cause, err.Remedy = err.Cause+": "+reason, ""
+// refusal returns the error for a collective that a rank is known to have refused.
+func (r *Roster) refusal(seq uint64) error {
+	for _, rank := range r.Local {
+		if t, ok := r.testimony(rank, seq); ok && t.Refused {
+			return r.RefusedBy(rank, t)
+		}
+	}
+	if r.Spans() && r.Departures() > 0 {
+		for rank, last := range r.farewells.Range {
+			if t := last.(Testimony); t.Refused && t.ID.Seq == seq {
+				return r.RefusedBy(rank.(int), t)
+			}
+		}
+	}
+	return nil
+}
+
+func (r *Roster) testimony(rank int, seq uint64) (t Testimony, ok bool) {
+	s := r.seats[rank]
+	if t.Entry, ok = s.calls.Collective(seq); ok && t.Refused {
+		if reason := string(s.refusal.text[:min(s.refusal.length, uint64(len(s.refusal.text)))]); s.refusal.key.Load() == seq {
+			t.Reason = reason
+		}
+	}
+	return t, ok
+}
+
+// RefusedBy returns the error for a collective that a rank has refused.
+func (r *Roster) RefusedBy(rank int, t Testimony) error {
+	op := r.Label(Subject{Signature: t.Signature, Seq: t.ID.Seq})
+	err := &fault.PeerError{Peer: r.Global[rank], Op: op, Cause: "refused its own call", Remedy: "correct the call on that rank"}
+	if t.Reason != "" {
+		err.Cause, err.Remedy = err.Cause+": "+t.Reason, ""
 	}
 	return err
 }
 
 // Absent returns the ranks that have not yet made collective number seq.
 func (r *Roster) Absent(seq uint64) []int {
+	if r.Spans() {
+		return r.Far.Absent(seq)
+	}
 	var absent []int
 	for rank := range r.seats {
 		if _, ok := r.seats[rank].calls.Collective(seq); !ok {
@@ -152,6 +199,13 @@ func (r *Roster) Missed(s call.Signature) int {
 		return -1
 	}
 	crashed, peer := r.crashed(), int(s.Root)
+	if r.Spans() && !s.Kind.IsTransfer() && (crashed < 0 || r.Lenient) {
+		// A rank of another host may have finished the call. Whoever waits for its messages knows.
+		if i := slices.IndexFunc(r.Local, func(rank int) bool { return rank != r.Rank && r.Presence(rank) != Present }); i >= 0 {
+			return r.Local[i]
+		}
+		return -1
+	}
 	needsAll := !s.Kind.IsTransfer() || (peer == call.AnyRank && r.Departures() >= r.Size()-1)
 	switch {
 	case crashed >= 0 && (needsAll || !r.Lenient):
@@ -176,10 +230,19 @@ func (r *Roster) Departure(rank int, op string) error {
 	default:
 		err.Cause = "died, or exited without Close"
 	}
-	if last, ok := r.seats[rank].calls.LastCollective(); ok {
+	if last, ok := r.lastCollective(rank); ok {
 		err.Cause += fmt.Sprintf(" (its last collective was %v #%d)", last.Signature.Kind, last.ID.Seq)
 	}
 	return err
+}
+
+func (r *Roster) lastCollective(rank int) (recorder.Entry, bool) {
+	if r.IsLocal(rank) {
+		return r.seats[rank].calls.LastCollective()
+	}
+	last, _ := r.farewells.Load(rank)
+	t, ok := last.(Testimony)
+	return t.Entry, ok
 }
 
 // Partners returns the ranks that a transfer waits for.

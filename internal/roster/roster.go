@@ -1,6 +1,8 @@
 // Package roster is what the ranks of a communicator know about each other: who is present, what
 // each has called, and the first failure. It lives in shared memory, so no rank is special and any
 // rank's last words outlive it. Both engines wait through it, which is why every wait can end.
+//
+// Each host has its own, with seats for its own ranks. Of the others it only keeps their presence.
 package roster
 
 import (
@@ -33,15 +35,13 @@ type board struct {
 	_          [120]byte
 }
 
-// A seat is one rank's shared state. Only that rank writes it, except that others sleep on its
-// bells and mark it Died.
+// A seat is one rank's shared state. Only that rank writes it, except that others sleep on its bells.
 type seat struct {
-	progress shm.Bell // rung by this rank when it takes a step of a collective
-	inbox    shm.Bell // rung for this rank when one of its transfers can advance
-	alarm    shm.Bell // rung only when something goes wrong or a rank leaves
-	presence atomic.Uint32
+	progress shm.Bell      // rung by this rank when it takes a step of a collective
+	inbox    shm.Bell      // rung for this rank when one of its transfers can advance
+	alarm    shm.Bell      // rung only when something goes wrong or a rank leaves
 	split    atomic.Uint64 // the number of the latest Split that this rank has seen through
-	_        [112]byte
+	_        [120]byte
 	calls    recorder.Log
 	refusal  note[[1008]byte]
 	failure  note[[fault.MaxEncoded + 112]byte]
@@ -60,6 +60,7 @@ type Config struct {
 	Generation uint32
 	Rank       int
 	Global     []int // each rank's global rank
+	Local      []int // the ranks on this host, ascending
 	Timeout    time.Duration
 	WarnAfter  time.Duration
 	Log        *slog.Logger
@@ -72,24 +73,36 @@ type Config struct {
 // A Roster is one rank's view. Its methods are safe for concurrent use unless they say otherwise.
 type Roster struct {
 	Config
-	board   *board
-	seats   []seat
-	err     atomic.Pointer[error] // sticky
-	raising sync.Mutex
+	Far Far // set before any call, if the ranks span hosts
+
+	board     *board
+	presences []atomic.Uint32
+	seats     []*seat               // nil for a rank on another host
+	farewells sync.Map              // the last Testimony of such ranks that have left
+	err       atomic.Pointer[error] // sticky
+	raising   sync.Mutex
 }
 
-// Bytes returns the shared memory that a roster of size ranks needs.
-func Bytes(size int) int {
-	return shm.RoundUp(shm.SizeOf[board](1)+shm.SizeOf[seat](size), shm.PageBytes)
+// Bytes returns the shared memory that a roster needs, for size ranks with local of them on this host.
+func Bytes(size, local int) int {
+	return shm.RoundUp(seatsOffset(size)+shm.SizeOf[seat](local), shm.PageBytes)
 }
 
-// New returns a view of mem, which starts zeroed and is shared by all ranks.
+func seatsOffset(size int) int {
+	return shm.RoundUp(shm.SizeOf[board](1)+shm.SizeOf[atomic.Uint32](size), 128)
+}
+
+// New returns a view of mem, which starts zeroed and is shared by the host's ranks.
 func New(mem []byte, cfg Config) *Roster {
-	return &Roster{
-		Config: cfg,
-		board:  &shm.View[board](mem, 1)[0],
-		seats:  shm.View[seat](mem[shm.SizeOf[board](1):], len(cfg.Global)),
+	size := len(cfg.Global)
+	r := &Roster{
+		Config: cfg, board: &shm.View[board](mem, 1)[0],
+		presences: shm.View[atomic.Uint32](mem[shm.SizeOf[board](1):], size), seats: make([]*seat, size),
 	}
+	for i, rank := range cfg.Local {
+		r.seats[rank] = &shm.View[seat](mem[seatsOffset(size):], len(cfg.Local))[i]
+	}
+	return r
 }
 
 // Size returns the number of ranks.
@@ -105,8 +118,8 @@ func (r *Roster) Inbox(rank int) *shm.Bell { return &r.seats[rank].inbox }
 func (r *Roster) Alarm() *shm.Bell { return &r.seats[r.Rank].alarm }
 
 func (r *Roster) ringAll() {
-	for i := range r.seats {
-		s := &r.seats[i]
+	for _, rank := range r.Local {
+		s := r.seats[rank]
 		s.progress.Ring()
 		s.inbox.Ring()
 		s.alarm.Ring()
@@ -114,7 +127,7 @@ func (r *Roster) ringAll() {
 }
 
 // Presence returns the state of a rank.
-func (r *Roster) Presence(rank int) Presence { return Presence(r.seats[rank].presence.Load()) }
+func (r *Roster) Presence(rank int) Presence { return Presence(r.presences[rank].Load()) }
 
 // Left reports whether this rank has closed or aborted.
 func (r *Roster) Left() bool { return r.Presence(r.Rank) != Present }
@@ -125,7 +138,7 @@ func (r *Roster) Departures() int { return int(r.board.departures.Load()) }
 // Depart records that a rank has left, unless that is already known. It is not yet a failure:
 // others may have all they need from that rank.
 func (r *Roster) Depart(rank int, how Presence) {
-	if r.seats[rank].presence.CompareAndSwap(uint32(Present), uint32(how)) {
+	if r.presences[rank].CompareAndSwap(uint32(Present), uint32(how)) {
 		r.board.departures.Add(1)
 		r.ringAll()
 	}
@@ -138,6 +151,9 @@ func (r *Roster) Err() error {
 	}
 	return r.loadErr()
 }
+
+// Failed reports whether a failure has been raised, whether or not this rank had left by then.
+func (r *Roster) Failed() bool { return r.board.failedBy.Load() != 0 }
 
 func (r *Roster) loadErr() error {
 	r.raising.Lock() // this rank's own error says more than its encoding does
@@ -158,6 +174,15 @@ func (r *Roster) adopt() error {
 // The report is written before it is published, so a rank that dies half way blocks nobody; and it
 // is published before this rank's calls fail, so peers can see it before any returns its buffers.
 func (r *Roster) Raise(err error) error {
+	if r.Far != nil && r.Err() == nil {
+		report := fault.Encode(err, r.Global[r.Rank])
+		defer r.Far.Announce(report)
+	}
+	return r.RaiseHere(err)
+}
+
+// RaiseHere is Raise for this host alone.
+func (r *Roster) RaiseHere(err error) error {
 	r.raising.Lock()
 	defer r.raising.Unlock()
 	if r.err.Load() != nil || r.board.failedBy.Load() != 0 {
@@ -174,7 +199,7 @@ func (r *Roster) Raise(err error) error {
 // Leave is this rank's departure, which ends its own waits with err but fails no other rank.
 // Peers can see it before any of those waits returns its buffers.
 func (r *Roster) Leave(how Presence, err error) {
-	left := r.seats[r.Rank].presence.CompareAndSwap(uint32(Present), uint32(how))
+	left := r.presences[r.Rank].CompareAndSwap(uint32(Present), uint32(how))
 	if r.Err() == nil {
 		r.err.CompareAndSwap(nil, &err)
 	}
@@ -198,7 +223,7 @@ func (r *Roster) RecordSplit(seq uint64) { r.seats[r.Rank].split.Store(seq) }
 
 // LeftDuringSplit reports whether a rank has gone without doing so.
 func (r *Roster) LeftDuringSplit(rank int, seq uint64) bool {
-	return r.Presence(rank) != Present && r.seats[rank].split.Load() < seq
+	return r.Presence(rank) != Present && (!r.IsLocal(rank) || r.seats[rank].split.Load() < seq)
 }
 
 // ID returns the full name of this communicator's call number seq.

@@ -56,7 +56,7 @@ func (r *Roster) Await(ctx context.Context, s *Stall, g Goal) error {
 		bell := g.Bell()
 		ticket := bell.Arm()
 		nap, over, err := r.inspect(ctx, s, g)
-		rung := !over && (g.Bell() != bell || bell.Sleep(ticket, nap))
+		rung := !over && (g.Bell() != bell || r.sleep(g, bell, ticket, nap))
 		bell.Disarm()
 		if over || (rung && r.poll(g)) {
 			return err

@@ -48,6 +48,7 @@ type Settings struct {
 	HostID           string
 	Interface        string
 	Transport        string
+	UCXLibrary       string
 	Algorithm        string
 	HeartbeatTimeout time.Duration
 }
@@ -91,8 +92,12 @@ var Variables = []Variable{
 		}},
 	{"TUTTI_TRANSPORT", "auto", "what carries data between hosts: tcp, ucx, or auto, which is tcp",
 		func(s *Settings, text string) error { return parseChoice(&s.Transport, text, "auto", "tcp", "ucx") }},
+	{"TUTTI_UCX_LIBRARY", "", "the path of libucp.so.0, if the linker does not find it",
+		func(s *Settings, text string) error { s.UCXLibrary = text; return nil }},
 	{"TUTTI_ALGORITHM", "auto", "the algorithm between hosts, for the collectives that have it; auto asks the cost model",
-		func(s *Settings, text string) error { s.Algorithm = strings.ToLower(text); return nil }},
+		func(s *Settings, text string) error {
+			return parseChoice(&s.Algorithm, text, "auto", "ring", "doubling", "halving", "tree", "bruck", "pairwise", "direct")
+		}},
 	{"TUTTI_HEARTBEAT_TIMEOUT", "30s", "how long a rank on another host may be silent before it counts as unreachable; 0 or off for ever",
 		func(s *Settings, text string) error { return parseDuration(&s.HeartbeatTimeout, text) }},
 	{HomeVariable, "", "a folder that tutti build wrote, whose libraries are used in place of the installed ones",

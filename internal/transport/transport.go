@@ -35,6 +35,23 @@ type Op struct {
 	Done bool
 }
 
+// Ops keeps ops for reuse.
+type Ops []*Op
+
+// Get returns an op that no lane has.
+func (o *Ops) Get() *Op {
+	last := len(*o) - 1
+	if last < 0 {
+		return new(Op)
+	}
+	op := (*o)[last]
+	*o = (*o)[:last]
+	return op
+}
+
+// Put takes back an op that is done.
+func (o *Ops) Put(op *Op) { *o = append(*o, op) }
+
 // A Lane carries messages to and from each peer in order. One goroutine at a time may use it, but
 // any may call Wake. In steady state no method allocates, and only Sleep blocks.
 type Lane interface {
