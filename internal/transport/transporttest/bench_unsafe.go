@@ -4,7 +4,9 @@ import (
 	"encoding/binary"
 	"fmt"
 	"runtime"
+	"slices"
 	"testing"
+	"time"
 	"unsafe"
 
 	"github.com/tutti/tutti/internal/dtype"
@@ -19,10 +21,10 @@ func Benchmark(b *testing.B, factory Factory) {
 	}
 	for _, nbytes := range []int{8, 512, 4 << 10, 32 << 10, 256 << 10} {
 		b.Run("RoundTrip/"+sizeName(nbytes), func(b *testing.B) {
-			measure(b, factory, func(r *Rank) func() { return newEcho(r, nbytes).roundTrip })
+			measure(b, factory, 16, func(r *Rank) func() { return newEcho(r, nbytes).roundTrip })
 		})
 		b.Run("Exchange/"+sizeName(nbytes), func(b *testing.B) {
-			measure(b, factory, func(r *Rank) func() { return newEcho(r, nbytes).exchange })
+			measure(b, factory, 16, func(r *Rank) func() { return newEcho(r, nbytes).exchange })
 		})
 	}
 	for _, nbytes := range []int{256 << 10, 2 << 20, 16 << 20, 128 << 20} {
@@ -30,8 +32,7 @@ func Benchmark(b *testing.B, factory Factory) {
 			for sliceBytes := 64 << 10; sliceBytes <= min(1<<20, nbytes/2); sliceBytes *= 2 {
 				for _, depth := range []int{1, 2, 4} {
 					b.Run(fmt.Sprintf("AllReduce/%s/%s/slice=%s/depth=%d", sizeName(nbytes), method, sizeName(sliceBytes), depth), func(b *testing.B) {
-						b.SetBytes(int64(nbytes))
-						measure(b, factory, func(r *Rank) func() { return newPipeline(r, nbytes, sliceBytes, depth, method == "halving").run })
+						measure(b, factory, max(2<<20/nbytes, 1), func(r *Rank) func() { return newPipeline(r, nbytes, sliceBytes, depth, method == "halving").run })
 					})
 				}
 			}
@@ -49,8 +50,9 @@ func sizeName(nbytes int) string {
 	return fmt.Sprint(nbytes)
 }
 
-// measure times the calls that prepare returns for each of two ranks.
-func measure(b *testing.B, factory Factory, prepare func(*Rank) func()) {
+// measure times batches of the calls that prepare returns for each of two ranks. It reports the median
+// and the first decile, since one preemption of a spinning thread would swamp a mean.
+func measure(b *testing.B, factory Factory, batch int, prepare func(*Rank) func()) {
 	ranks := NewWorld(b, factory, 2)
 	greet(ranks)
 	Each(ranks, func(rank int, r *Rank) {
@@ -62,10 +64,20 @@ func measure(b *testing.B, factory Factory, prepare func(*Rank) func()) {
 		call()
 		if rank == 0 {
 			b.ResetTimer()
-			defer b.StopTimer()
 		}
-		for range b.N {
-			call()
+		times := make([]time.Duration, b.N)
+		for i := range times {
+			start := time.Now()
+			for range batch {
+				call()
+			}
+			times[i] = time.Since(start) / time.Duration(batch)
+		}
+		if rank == 0 {
+			b.StopTimer()
+			slices.Sort(times)
+			b.ReportMetric(float64(times[b.N/2]), "ns/op")
+			b.ReportMetric(float64(times[b.N/10]), "p10-ns/op")
 		}
 	})
 }
