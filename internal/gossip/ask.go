@@ -70,10 +70,10 @@ func (n *Node) Ask(ctx context.Context, rank int, question []byte) ([]byte, erro
 		return answer, nil
 	case n.closing:
 		return nil, ErrClosed
-	case n.left(rank):
-		return nil, ErrLeft
 	case n.unreachable[rank]:
 		return nil, ErrUnreachable
+	case n.left(rank):
+		return nil, ErrLeft
 	}
 	return nil, ctx.Err()
 }
@@ -88,27 +88,42 @@ func (n *Node) AskAll(ctx context.Context, question []byte) [][]byte {
 	if n.size() > fewRanks {
 		a.question.kind, a.question.by = kindAskAhead, n.size()-1
 	}
-	n.passOn(a.question, nil)
-	pause := min(firstRepeat+time.Duration(n.size())*time.Millisecond, maxHold)
-	for hold := maxHold; ; {
-		awaited, traffic := len(a.awaited), n.traffic
-		if !n.await(ctx, a, time.After(pause)) {
-			break
-		}
-		if len(a.awaited) < awaited {
-			hold = maxHold
-		} else if hold -= pause; n.traffic == traffic || hold <= 0 {
-			n.number(a)
-			a.question.kind = min(a.question.kind+1, kindAskAll)
-			n.passOn(a.question, nil)
-			pause, hold = min(2*pause, lastRepeat), maxHold
-		}
-	}
+	n.canvass(ctx, a)
 	answers := make([][]byte, n.size())
 	for rank, answer := range a.answers {
 		answers[rank] = answer
 	}
 	return answers
+}
+
+// poll returns when every other rank that is present has shown its journal, or ctx ends. It lets go
+// of mu meanwhile.
+func (n *Node) poll(ctx context.Context) {
+	a := n.newAsk(kindPoll, nil, 0, n.size())
+	defer n.forget(a)
+	n.canvass(ctx, a)
+}
+
+// canvass puts a question to all until the ask is over. It lets go of mu meanwhile.
+func (n *Node) canvass(ctx context.Context, a *ask) {
+	n.passOn(a.question, nil)
+	pause := min(firstRepeat+time.Duration(n.size())*time.Millisecond, maxHold)
+	for hold := maxHold; ; {
+		awaited, traffic := len(a.awaited), n.traffic
+		if !n.await(ctx, a, time.After(pause)) {
+			return
+		}
+		if len(a.awaited) < awaited {
+			hold = maxHold
+		} else if hold -= pause; n.traffic == traffic || hold <= 0 {
+			n.number(a)
+			if a.question.kind < kindAskAll {
+				a.question.kind++
+			}
+			n.passOn(a.question, nil)
+			pause, hold = min(2*pause, lastRepeat), maxHold
+		}
+	}
 }
 
 // newAsk makes a question for the ranks in [first, end), and puts it to this one if that is among them.
@@ -120,7 +135,7 @@ func (n *Node) newAsk(k kind, question []byte, first, end int) *ask {
 		done:     make(chan struct{}),
 	}
 	for rank := first; rank < end; rank++ {
-		if !n.left(rank) && !n.unreachable[rank] {
+		if !n.left(rank) && !n.unreachable[rank] && (k != kindPoll || n.present(rank) && rank != n.cfg.Rank) {
 			a.awaited[rank] = true
 		}
 	}
@@ -217,7 +232,9 @@ func (n *Node) questioned(l *link, f frame) {
 	n.passOn(f, from)
 	if f.kind == kindRollCall {
 		n.heardRoll = n.clock.now()
-		n.answered(frame{kind: kindAnswer, rank: f.rank, by: n.cfg.Rank}) // no ask has the id 0
+	}
+	if f.kind == kindRollCall || f.kind == kindPoll {
+		n.answered(frame{kind: kindAnswer, rank: f.rank, by: n.cfg.Rank, id: f.id})
 		return
 	}
 	n.answer(f, n.answered)

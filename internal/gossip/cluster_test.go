@@ -1,6 +1,7 @@
 package gossip
 
 import (
+	"crypto/rand"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -14,6 +15,8 @@ import (
 
 const longWait = 30 * time.Second
 
+var loopback = gate.Interface{Name: "lo", Addr: netip.MustParseAddr("127.0.0.1")}
+
 // A cluster is ranks in this process, on loopback.
 type cluster struct {
 	t     testing.TB
@@ -22,6 +25,7 @@ type cluster struct {
 
 type member struct {
 	*Node
+	key       gate.Key
 	addresses []netip.AddrPort // its own copy
 
 	inCallback atomic.Bool
@@ -44,13 +48,15 @@ func blocks(size, perHost int) []int {
 func newCluster(t testing.TB, size int, timeout time.Duration) *cluster {
 	c := &cluster{t: t}
 	hostOf := blocks(size, 4)
+	var key gate.Key
+	_, _ = rand.Read(key[:]) // or a reused port could join two clusters
 	var addresses []netip.AddrPort
 	for rank := range size {
-		g, err := gate.Listen(gate.Interface{Name: "lo", Addr: netip.MustParseAddr("127.0.0.1")})
+		g, err := gate.Listen(loopback)
 		if err != nil {
 			t.Fatal(err)
 		}
-		m := &member{}
+		m := &member{key: key}
 		note := func(cause error, format string, args ...any) {
 			if m.inCallback.Swap(true) || m.stopped.Load() {
 				t.Errorf("rank %d had a callback during another, or after Close", rank)
@@ -93,7 +99,7 @@ func started(t testing.TB, size int, timeout time.Duration) *cluster {
 }
 
 func (m *member) start() {
-	m.gate.Open(gate.Key{7}, m.cfg.Rank, m.addresses, nil)
+	m.gate.Open(m.key, m.cfg.Rank, m.addresses, nil)
 	m.Start()
 }
 

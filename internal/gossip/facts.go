@@ -2,18 +2,8 @@ package gossip
 
 import (
 	"bytes"
-	"errors"
 	"maps"
 	"slices"
-	"time"
-)
-
-// A refused dial shows that a rank is gone but not how, and a process may exit just after its
-// goodbye. So both start an inquiry, which whoever knows better answers. These are its times.
-const (
-	inquiryDelay  = 50 * time.Millisecond // when all ranks close, that spares most inquiries
-	suspicionTime = 200 * time.Millisecond
-	absenceTime   = 600 * time.Millisecond
 )
 
 // A standing is what is known of a rank's departure. It only rises.
@@ -22,8 +12,9 @@ type standing uint8
 const (
 	present   standing = iota
 	refusing           // its gate refused this rank, which has not yet said so
-	missing            // the inquiry is on; Closed after absenceTime
-	suspected          // the inquiry is on; Died after suspicionTime
+	missing            // an inquiry is on
+	presumed           // it found nothing, so the rank counts as closed
+	suspected          // an inquiry is on, and if it finds nothing the rank has died
 	departed           // it is known how
 )
 
@@ -59,30 +50,6 @@ func (n *Node) Announce(report []byte) {
 	}
 }
 
-// ReportDeath says that a rank's process has ended, though its sockets may live on in a forked
-// child. Every rank then hears that it died, unless one soon shows its goodbye.
-func (n *Node) ReportDeath(rank int) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.learn(frame{kind: kindSuspected, rank: rank, by: n.cfg.Rank})
-}
-
-func (n *Node) refused(p *peer, err error) {
-	n.cfg.Log.Debug("a peer's gate is gone", "error", err)
-	f := frame{kind: kindMissing, rank: p.rank, by: n.cfg.Rank, payload: []byte(err.Error())}
-	switch {
-	case len(p.links) == 0 && p.owesGoodbye && !n.closing:
-		f.kind = kindSuspected
-		n.learn(f)
-	case n.raise(p.rank, refusing):
-		n.after(inquiryDelay, func() {
-			if n.fates[p.rank].standing == refusing {
-				n.learn(f)
-			}
-		})
-	}
-}
-
 // hear learns a fact from a link, and spares that link the echo if it can.
 func (n *Node) hear(l *link, f frame) {
 	upToDate := l.cursor == len(n.journal)
@@ -112,7 +79,7 @@ func (n *Node) spread() {
 func (n *Node) record(f frame) {
 	if !n.closing {
 		n.journal = f.appendTo(n.journal)
-		n.hasNews = n.hasNews || f.kind != kindClosed && f.kind != kindMissing
+		n.hasNews = n.hasNews || f.kind != kindClosed && f.kind != kindMissing && f.kind != kindPresumed
 	}
 }
 
@@ -128,6 +95,8 @@ func (n *Node) consider(f frame) (urgent bool) {
 		return n.considerInquiry(f)
 	case f.rank == n.cfg.Rank:
 		return false
+	case f.kind == kindPresumed:
+		return n.considerPresumption(f)
 	}
 	before := n.fates[f.rank]
 	if before.standing == departed {
@@ -153,30 +122,6 @@ func (n *Node) considerFailure(f frame) (urgent bool) {
 	return true
 }
 
-func (n *Node) considerInquiry(f frame) (urgent bool) {
-	if f.rank == n.cfg.Rank { // here after all, so the refusal means that the address is wrong or barred
-		return len(f.payload) > 0 && n.considerUnreachable(f.by, []int{f.rank}, errors.New(string(f.payload)))
-	}
-	level, patience := missing, absenceTime
-	if f.kind == kindSuspected {
-		level, patience = suspected, suspicionTime
-	}
-	if !n.raise(f.rank, level) {
-		return n.fates[f.rank].standing == departed // the journal has the answer
-	}
-	n.record(f)
-	n.after(patience, func() {
-		switch now := n.fates[f.rank]; {
-		case now.standing != level || len(f.payload) > 0 && n.unreachable[f.rank]:
-		case level == suspected:
-			n.learn(frame{kind: kindDied, rank: f.rank})
-		default:
-			n.report(f.rank, Closed, nil)
-		}
-	})
-	return true
-}
-
 // considerUnreachable takes in that a rank cannot reach others. To those, it is the one out of reach.
 func (n *Node) considerUnreachable(by int, ranks []int, cause error) (urgent bool) {
 	lost := ranks
@@ -185,7 +130,7 @@ func (n *Node) considerUnreachable(by int, ranks []int, cause error) (urgent boo
 	}
 	before := len(n.unreachable)
 	for _, rank := range lost {
-		if rank != n.cfg.Rank && !n.left(rank) {
+		if rank != n.cfg.Rank && n.fates[rank].standing != departed {
 			n.unreachable[rank] = true
 		}
 	}
@@ -210,6 +155,11 @@ func (n *Node) raise(rank int, to standing) bool {
 		return false
 	}
 	n.fates[rank] = fate{to, f.reported}
+	for _, a := range n.asks {
+		if a.question.kind == kindPoll {
+			a.settle(rank)
+		}
+	}
 	if rank == n.successor {
 		n.mendRing()
 	}

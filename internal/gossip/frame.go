@@ -10,11 +10,12 @@ import (
 type kind uint8
 
 const (
-	// Facts, which go in the journal. The first five concern frame.rank; the first three equal their Departure.
+	// Facts, which go in the journal. The first six concern frame.rank; the first three equal their Departure.
 	kindClosed      kind = iota + 1 // payload: last words. From that rank itself, this is its goodbye
 	kindAborted                     // likewise
 	kindDied                        // no payload
 	kindMissing                     // refused frame.by; payload: the dial's error
+	kindPresumed                    // closed, for all that anybody knows
 	kindSuspected                   // dead, unless somebody has its goodbye; otherwise like kindMissing
 	kindUnreachable                 // from frame.by; payload: a bit for each rank, then any dial's error
 	kindFailure                     // payload: the report
@@ -24,7 +25,8 @@ const (
 	kindAskAhead  // for the receiver and the frame.by ranks after it on the ring
 	kindAskBehind // or before it
 	kindAskAll    // for every rank
-	kindRollCall  // for every node, which answers by itself
+	kindPoll      // for every node, which answers by itself
+	kindRollCall  // likewise, and a verdict on silent ranks may follow
 	kindAnswer    // from frame.by
 
 	kindPing

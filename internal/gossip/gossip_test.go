@@ -3,11 +3,13 @@ package gossip
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"math/bits"
 	"math/rand/v2"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -20,6 +22,10 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	if os.Getenv(childVariable) != "" {
+		child()
+	}
+	_ = flag.Set("test.parallel", "32") // the slow tests mostly wait
 	goleak.VerifyTestMain(m)
 }
 
@@ -42,6 +48,7 @@ func within(t testing.TB, d time.Duration) context.Context {
 }
 
 func TestOverlayShape(t *testing.T) {
+	t.Parallel()
 	for seed := range uint64(300) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		size, hosts := 2+random.IntN(70), 2+random.IntN(6)
@@ -86,6 +93,7 @@ func TestOverlayShape(t *testing.T) {
 }
 
 func TestEveryRankHearsOfADeath(t *testing.T) {
+	t.Parallel()
 	for _, size := range []int{2, 3, 40} {
 		for _, unread := range []bool{false, true} {
 			t.Run(fmt.Sprintf("%d ranks, reset %v", size, unread), func(t *testing.T) {
@@ -122,16 +130,17 @@ func TestReportedDeathOfARankWhoseSocketsLive(t *testing.T) {
 	defer dead.mu.Unlock()
 	dead.stopped.Store(true)
 	c.ranks[7].ReportDeath(6)
-	c.ranks[7].leave(Closed)
+	c.ranks[7].leave(Closed) // which leaves the inquiry to the other judge
 	c.allHear("6 died ")
 }
 
 func TestExitAfterAGoodbyeIsNoDeath(t *testing.T) {
+	t.Parallel()
 	c := started(t, 16, 0)
 	c.ranks[0].leave(Closed)
 	c.ranks[3].ReportDeath(0) // not a neighbour
 	c.hears(c.ranks[3], "0 closed bye")
-	time.Sleep(suspicionTime + inquiryDelay)
+	time.Sleep(4 * suspicionTime)
 	c.noAlarm()
 }
 
@@ -304,6 +313,7 @@ func TestAsk(t *testing.T) {
 }
 
 func TestAskAll(t *testing.T) {
+	t.Parallel()
 	for _, size := range []int{10, fewRanks + 7} {
 		t.Run(fmt.Sprint(size), func(t *testing.T) { testAskAll(t, size) })
 	}
@@ -312,18 +322,18 @@ func TestAskAll(t *testing.T) {
 func testAskAll(t *testing.T, size int) {
 	t.Parallel()
 	c := newCluster(t, size, 0)
-	check := func(m *member, patience time.Duration, absent ...int) {
-		ctx := within(t, patience)
+	check := func(m *member, absent ...int) {
+		ctx := within(t, longWait)
 		for rank, got := range m.AskAll(ctx, []byte("hi")) {
 			if want := fmt.Sprint("hi ", rank); slices.Contains(absent, rank) != (got == nil) || got != nil && string(got) != want {
 				t.Errorf("rank %d got %q from rank %d", m.cfg.Rank, got, rank)
 			}
 		}
-		if patience == longWait && ctx.Err() != nil {
+		if ctx.Err() != nil {
 			t.Errorf("rank %d waited for ranks that have left", m.cfg.Rank)
 		}
 	}
-	c.each(func(m *member) { m.start(); check(m, longWait) })
+	c.each(func(m *member) { m.start(); check(m) })
 	c.settle()
 	for _, m := range c.ranks {
 		if ranks, _ := m.linked(); !slices.Equal(ranks, m.Neighbours()) {
@@ -334,10 +344,18 @@ func testAskAll(t *testing.T, size int) {
 		t.Error("an empty answer looks like none")
 	}
 	c.ranks[7].leave(Closed)
-	check(c.ranks[0], longWait, 7)
+	check(c.ranks[0], 7)
 	c.ranks[1].mu.Lock()
 	defer c.ranks[1].mu.Unlock()
-	check(c.ranks[0], time.Second, 1, 7)
+	for patience := 250 * time.Millisecond; ; patience *= 2 { // until it is enough for the others
+		answers := c.ranks[0].AskAll(within(t, patience), nil)
+		if answers[1] != nil || patience > longWait {
+			t.Fatalf("with rank 1 paused, got %q", answers)
+		}
+		if len(slices.DeleteFunc(answers, func(answer []byte) bool { return answer == nil })) == size-2 {
+			break
+		}
+	}
 }
 
 func TestCloseDoesNotWaitForAPausedPeer(t *testing.T) {
@@ -352,10 +370,11 @@ func TestCloseDoesNotWaitForAPausedPeer(t *testing.T) {
 }
 
 func TestWrongAddressIsReportedWithTheDialError(t *testing.T) {
+	t.Parallel()
 	for _, name := range []string{"silent", "refusing"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c := newCluster(t, 6, 2*time.Second)
+			c := newCluster(t, 6, hostTimeout)
 			decoy, err := net.Listen("tcp", "127.0.0.1:0")
 			if err != nil {
 				t.Fatal(err)

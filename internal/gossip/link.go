@@ -148,7 +148,7 @@ func (n *Node) receive(l *link, f frame) {
 	case kindPong:
 	case kindPing:
 		n.send(l, frame{kind: kindPong})
-	case kindAsk, kindAskAhead, kindAskBehind, kindAskAll, kindRollCall:
+	case kindAsk, kindAskAhead, kindAskBehind, kindAskAll, kindPoll, kindRollCall:
 		n.questioned(l, f)
 	case kindAnswer:
 		n.answered(f)

@@ -86,6 +86,15 @@ func (n *Node) mendRing() {
 	n.successor = n.cfg.Rank
 }
 
+// precedes reports whether no rank that is present lies between this one and another on the ring.
+func (n *Node) precedes(rank int) bool {
+	for distance := 1; ; distance++ {
+		if next := n.ring.ahead(distance); next == rank || n.present(next) {
+			return next == rank
+		}
+	}
+}
+
 // Neighbours returns, ascending, this rank's neighbours in the overlay that it thinks present.
 func (n *Node) Neighbours() []int {
 	n.mu.Lock()

@@ -2,9 +2,9 @@ package gossip
 
 import "time"
 
-// What is done about a peer's silence, in steps of a fortieth of the timeout. The verdict comes in the
-// last step or the one before. A silence may begin two steps before its cause and outlast it by one,
-// so a pause of seven eighths of the timeout passes.
+// What is done about a peer's silence, in steps of a fortieth of the timeout. The verdict is due two
+// steps early, to be everywhere in time. A silence may begin two steps before its cause and outlast it
+// by one, so a pause of up to seven eighths of the timeout passes.
 const (
 	stepsPerTimeout = 40
 
@@ -33,7 +33,7 @@ func (c *clock) now() time.Duration { return c.elapsed + min(time.Since(c.ticked
 func (c *clock) tick()              { c.elapsed, c.ticked = c.now(), time.Now() }
 
 // dialPatience lets a dial fail in time for its error to be the verdict's cause.
-func (c *clock) dialPatience() time.Duration { return c.step * stepsPerTimeout / 4 }
+func (c *clock) dialPatience() time.Duration { return c.step * stepsPerTimeout / 2 }
 
 // Each rank listens for its successor and for those it watches or dials, and no others: however the
 // ranks are split, each side has one whose successor is on another.
@@ -74,7 +74,7 @@ func (n *Node) keepVigil() {
 func (n *Node) tick() {
 	n.clock.tick()
 	now, step := n.clock.elapsed, n.clock.step
-	verdictAfter := n.cfg.Timeout - 3*step/2
+	verdictAfter := n.cfg.Timeout - 2*step
 
 	switch silence := n.silence(n.peer(n.successor)); {
 	case silence < rollCallAfter*step:

@@ -2,13 +2,19 @@ package gate
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/netip"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"go.uber.org/goleak"
+
+	"github.com/tutti/tutti/internal/netnstest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -109,5 +115,106 @@ func TestDialReachesTheService(t *testing.T) {
 			p.connects(t, 0, 2, Gossip)
 			p.connects(t, 2, 1, Data)
 		})
+	}
+}
+
+func TestCallersWaitForOpen(t *testing.T) {
+	p := newParty(t, 2, loopback4).open(0)
+	time.AfterFunc(50*time.Millisecond, func() { p.open(1) })
+	p.connects(t, 0, 1, Data)
+}
+
+func TestRefusalIsReportedAtOnce(t *testing.T) {
+	for name, spoil := range map[string]func(*party){
+		"closed":             func(p *party) { p.open(1).gates[1].Close() },
+		"closed before Open": func(p *party) { time.AfterFunc(20*time.Millisecond, p.gates[1].Close) },
+		"another key":        func(p *party) { p.gates[1].Open(Key{9}, 1, p.addresses, nil) },
+		"another rank":       func(p *party) { p.gates[1].Open(testKey, 2, p.addresses, nil) },
+		"no such service":    func(p *party) { delete(p.gates[1].handlers, Data); p.open(1) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := newParty(t, 3, loopback4).open(0)
+			spoil(p)
+			ctx := within(t, longWait)
+			_, err := p.gates[0].Dial(ctx, 1, Data)
+			want := fmt.Sprintf("cannot reach rank 11 at %v from interface lo (127.0.0.1): connection refused", p.addresses[1])
+			if !errors.Is(err, ErrRefused) || !strings.HasPrefix(err.Error(), want) || ctx.Err() != nil || len(p.arrivals) > 0 {
+				t.Errorf("got %v, and %d connections", err, len(p.arrivals))
+			}
+		})
+	}
+}
+
+func TestDialEnds(t *testing.T) {
+	p := newParty(t, 3, loopback4).open(0, 2)
+	if _, err := p.gates[0].Dial(within(t, 30*time.Millisecond), 1, Data); !errors.Is(err, context.DeadlineExceeded) || errors.Is(err, ErrRefused) {
+		t.Errorf("at the deadline: %v", err)
+	}
+	time.AfterFunc(30*time.Millisecond, p.gates[0].Close)
+	if _, err := p.gates[0].Dial(t.Context(), 1, Data); !errors.Is(err, net.ErrClosed) {
+		t.Errorf("at Close: %v", err)
+	}
+	p.open(1).connects(t, 2, 1, Data) // and the abandoned calls are not handed over
+}
+
+func TestManyCallersAtOnce(t *testing.T) {
+	p := newParty(t, 2, loopback4).open(0, 1)
+	var wg sync.WaitGroup
+	for range 3 * maxStrangers {
+		wg.Go(func() {
+			if conn, err := p.gates[0].Dial(within(t, longWait), 1, Data); err != nil {
+				t.Error(err)
+			} else {
+				_ = conn.Close()
+			}
+		})
+	}
+	wg.Wait()
+	for range 3 * maxStrangers {
+		p.next(t)
+	}
+}
+
+func TestDialOutlastsACut(t *testing.T) {
+	t.Parallel()
+	network := netnstest.New(t, 2)
+	var gates [2]*Gate
+	for host := range gates {
+		var err error
+		network.Do(host, func() {
+			var on Interface
+			if on, err = Choose("", network.Addr6(1-host)); err == nil {
+				gates[host], err = Listen(on)
+			}
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer gates[host].Close()
+		gates[host].Handle(Data, func(_ int, conn *net.TCPConn) { _ = conn.Close() })
+	}
+	for host, g := range gates {
+		g.Open(testKey, host, []netip.AddrPort{gates[0].Address(), gates[1].Address()}, nil)
+	}
+	dial := func(patience time.Duration) (err error) {
+		network.Do(0, func() {
+			var conn *net.TCPConn
+			if conn, err = gates[0].Dial(within(t, patience), 1, Data); err == nil {
+				_ = conn.Close()
+			}
+		})
+		return err
+	}
+	network.Cut(1)
+	want := fmt.Sprintf("cannot reach rank 1 at %v from interface eth0 (%v): no response", gates[1].Address(), network.Addr6(0))
+	if err := dial(50 * time.Millisecond); fmt.Sprint(err) != want {
+		t.Errorf("got %v, not %s", err, want)
+	}
+	done := make(chan error)
+	go func() { done <- dial(longWait) }()
+	time.Sleep(connectPatience)
+	network.Heal()
+	if err := <-done; err != nil {
+		t.Error(err)
 	}
 }
