@@ -17,6 +17,12 @@ import (
 // forked child hides by keeping the socket open.
 const tick = 50 * time.Millisecond
 
+const shortestPause = 250 * time.Microsecond
+
+// guestTick is how often a waiting guest is woken. It grows with the world, or the ranks that wait would
+// take the cores from those that are still starting.
+func (m Meeting) guestTick() time.Duration { return tick * time.Duration(max(m.Size/16, 1)) }
+
 // An attempt is one rank's call of Join. It knows who is awaited, and words the errors.
 type attempt struct {
 	Meeting
@@ -133,18 +139,21 @@ func (a *attempt) failure(ctx context.Context, verdict message) error {
 
 // pause waits before another try, and reports whether to make it. Waiting in proportion to the time
 // spent keeps a short wait prompt and a long one cheap.
-func pause(ctx context.Context, began time.Time) bool { return pauseUpTo(ctx, began, tick) }
+func pause(ctx context.Context, began time.Time) bool {
+	return pauseWithin(ctx, began, shortestPause, tick)
+}
 
 // wait is the pause between tries at a venue. It grows longer where they burden a network or a name server.
 func (a *attempt) wait(ctx context.Context) bool {
+	longest := a.guestTick()
 	if a.obstacle.Load() != nil {
-		return pauseUpTo(ctx, a.began, 10*tick)
+		longest = max(longest, 10*tick)
 	}
-	return pause(ctx, a.began)
+	return pauseWithin(ctx, a.began, min(shortestPause*time.Duration(1+a.Size*a.Size/256), tick), longest)
 }
 
-func pauseUpTo(ctx context.Context, began time.Time, longest time.Duration) bool {
-	timer := time.NewTimer(min(max(time.Since(began)/16, 250*time.Microsecond), longest))
+func pauseWithin(ctx context.Context, began time.Time, shortest, longest time.Duration) bool {
+	timer := time.NewTimer(min(max(time.Since(began)/16, shortest), longest))
 	defer timer.Stop()
 	select {
 	case <-timer.C:

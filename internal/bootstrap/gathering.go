@@ -22,7 +22,8 @@ type gathering struct {
 	guests       []*guest // admitted, in order of arrival
 	missing      rankSet  // yet to arrive or, after the welcome, to be ready
 	announced    rankSet  // what every guest has been told is missing
-	expected     kind     // what takes a rank out of missing, once all have arrived
+	announcedAt  time.Time
+	expected     kind // what takes a rank out of missing, once all have arrived
 	storeChecked time.Time
 	outward      net.Listener // for guests on other machines, if the door has none of its own
 
@@ -178,17 +179,20 @@ func (g *gathering) hear(r report) message {
 // patrol does the periodic work. Announcing arrivals here, not one by one, keeps a quick join linear.
 func (g *gathering) patrol(ctx context.Context) message {
 	news := encode(&roster{g.missing})
+	announce := g.announced != g.missing && time.Since(g.announcedAt) >= g.guestTick()-tick
 	for _, guest := range g.guests {
 		if guest.lifeline.ended(guest.Member.Process) {
 			_ = guest.link.CloseRead() // its reader reports any last words, and then the end
 		}
-		if g.announced != g.missing {
+		if announce {
 			if verdict := g.sendFailure(ctx, guest, guest.link.send(ctx, news)); verdict != nil {
 				return verdict
 			}
 		}
 	}
-	g.announced = g.missing
+	if announce {
+		g.announced, g.announcedAt = g.missing, time.Now()
+	}
 	if r := g.supplanted(ctx); r != nil {
 		return r
 	}

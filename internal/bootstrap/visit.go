@@ -117,7 +117,7 @@ func (s *stay) follow(ctx context.Context) error {
 			}
 		})
 	})
-	ticker := time.NewTicker(tick)
+	ticker := time.NewTicker(s.guestTick())
 	defer func() {
 		ticker.Stop()
 		close(over)
