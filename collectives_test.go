@@ -23,11 +23,11 @@ const trialsPerRound = 4
 func roundBytes(size, maxBytes int) int { return trialsPerRound * (2*maxBytes + 64*size + 1024) }
 
 // newRound deals its trials to the given communicators in turn.
-func newRound(number, maxBytes int, comms ...*tutti.Comm) *round {
+func newRound(r *rank, number, maxBytes int, comms ...*tutti.Comm) *round {
 	d := new(round)
 	for i := range trialsPerRound {
 		c := comms[(i+number/3)%len(comms)]
-		x := newTrial(uint64(number*trialsPerRound+i), c.Size(), maxBytes)
+		x := newTrial(uint64(number*trialsPerRound+i), c.Size(), maxBytes, r.world.hosts != nil)
 		d.trials, d.comms, d.bases = append(d.trials, x), append(d.comms, c), append(d.bases, len(d.image))
 		d.image = append(d.image, x.before(c.Rank())...)
 		d.image = append(d.image, make([]byte, -len(d.image)&15)...)
@@ -50,7 +50,7 @@ func runRounds(r *rank, rounds, maxBytes int) {
 	defer a.free()
 	style := rand.New(rand.NewPCG(uint64(r.Rank()), 1))
 	for number := range rounds {
-		d := newRound(number+r.Size()*1000, maxBytes, r.Comm)
+		d := newRound(r, number+r.Size()*1000, maxBytes, r.Comm)
 		r.ok(tutti.Copy(a.bytes(0, len(d.image)), tutti.Host(d.image)))
 		group, how := r.Group(), style.IntN(3)
 		var requests []*tutti.Request
@@ -74,12 +74,12 @@ func runRounds(r *rank, rounds, maxBytes int) {
 
 func TestHostCollectivesMatchTheReference(t *testing.T) {
 	for _, size := range []int{1, 2, 3, 8} {
-		each(t, hostWorlds, size, func(r *rank) {
+		each(t, oneHostWorlds, size, func(r *rank) {
 			runRounds(r, 240/size/slowdown, 4<<10)
 			runRounds(r, 12/min(size, 3)/min(slowdown, 2), 3<<20/max(size/2, 1))
 		})
 	}
-	each(t, []world{hostGoroutines}, 64, func(r *rank) { runRounds(r, 3, 8<<10) })
+	each(t, []world{hostGoroutines, spanGoroutines, spanUneven}, 64, func(r *rank) { runRounds(r, 3, 8<<10) })
 }
 
 // gpuVariants adds every way of reaching memory: across GPUs with and without peer access, on one
@@ -145,7 +145,7 @@ func runStreamRounds(r *rank, rounds, maxBytes int) {
 	r.lateCopyKernel()
 	jitter := rand.New(rand.NewPCG(uint64(r.Rank()), 2))
 	for number := range rounds {
-		d := newRound(number+500, maxBytes, r.Comm, reversed)
+		d := newRound(r, number+500, maxBytes, r.Comm, reversed)
 		r.ok(tutti.Copy(initial.bytes(0, len(d.image)), tutti.Host(d.image)))
 		time.Sleep(time.Duration(jitter.IntN(500)) * time.Microsecond)
 		group := r.Group()

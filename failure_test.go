@@ -38,7 +38,7 @@ func TestSurvivorsNameAKilledRank(t *testing.T) {
 	}
 	for name, wait := range waits {
 		t.Run(name, func(t *testing.T) {
-			each(t, []world{hostProcesses, cardProcesses}, 3, func(r *rank) {
+			each(t, []world{hostProcesses, spanProcesses, spanPairs, cardProcesses}, 3, func(r *rank) {
 				c, outcome := r.view()
 				r.warmUp()
 				// Rank 0 started the job, and very likely the engine.
@@ -48,7 +48,8 @@ func TestSurvivorsNameAKilledRank(t *testing.T) {
 					time.Sleep(time.Until(time.Unix(0, killAt[0])))
 					r.die()
 				}
-				err := failure[*tutti.PeerError](r, outcome(wait(r, c)), "rank 0 died", "last collective was broadcast #2")
+				lastCall := choose(r.world.hosts == nil, "last collective was broadcast #2", "") // which only its host knows
+				err := failure[*tutti.PeerError](r, outcome(wait(r, c)), "rank 0 died", lastCall)
 				r.Logf("measured: rank %d knew after %v", r.index, time.Since(time.Unix(0, killAt[0])))
 				equal(r, "Peer", err.Peer, 0)
 				failsWith[*tutti.PeerError](r, r.Barrier(r.ctx), "rank 0 died")
@@ -60,7 +61,7 @@ func TestSurvivorsNameAKilledRank(t *testing.T) {
 func TestAKillAtAnyMomentGivesAnErrorAndNoWrongSum(t *testing.T) {
 	for seed := range 4 {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			each(t, []world{hostProcesses, cardProcesses}, 4, func(r *rank) {
+			each(t, []world{hostProcesses, []world{spanProcesses, spanPairs}[seed%2], cardProcesses}, 4, func(r *rank) {
 				c, outcome := r.view()
 				r.warmUp()
 				if r.index == seed {
@@ -157,7 +158,7 @@ func (r *rank) stayAway() error {
 }
 
 func TestTheTimeoutNamesWhoIsAwaited(t *testing.T) {
-	each(t, []world{hostGoroutines, fakeGoroutines, fakeProcesses, fakeMixed}, 4, func(r *rank) {
+	each(t, []world{hostGoroutines, spanGoroutines, spanUneven, fakeGoroutines, fakeProcesses, fakeMixed}, 4, func(r *rank) {
 		c, outcome := r.view()
 		var err error
 		if r.index%2 == 1 {
@@ -330,7 +331,7 @@ func TestAbortAndCloseEndCallsOfOtherGoroutines(t *testing.T) {
 }
 
 func TestALongWaitBurnsNoCPU(t *testing.T) {
-	each(t, []world{hostProcesses, cardProcesses}, 2, func(r *rank) {
+	each(t, []world{hostProcesses, spanProcesses, cardProcesses}, 2, func(r *rank) {
 		b := zeros[int32](r, 1)
 		r.warmUp()
 		if r.index == 1 {

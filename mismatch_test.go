@@ -76,7 +76,9 @@ func TestMismatchesNameTheOddRank(t *testing.T) {
 			a := args{r, c, place[float32](r, 9, 9, 9, 9, 9, 9), place[float32](r, 1, 2, 3, 4, 5, 6), r.index == 1}
 			err := failure[*tutti.MismatchError](r, outcome(tc.call(a)), tc.values...)
 			equal(r, tc.name+": the verdict", fmt.Sprint(err.Field, err.Odd), fmt.Sprint(tc.field, []int{1}))
-			holds[float32](r, a.dst, 9, 9, 9, 9, 9, 9)
+			if r.world.hosts == nil { // across hosts, ranks that agree may have begun
+				holds[float32](r, a.dst, 9, 9, 9, 9, 9, 9)
+			}
 			failsWith[*tutti.MismatchError](r, c.Barrier(r.ctx))
 			failsWith[*tutti.MismatchError](r, r.Err())
 			r.ok(r.Close())

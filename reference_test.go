@@ -21,6 +21,7 @@ type trial struct {
 	root   int
 	counts [][]int // elements from each rank to each rank
 	ranks  []side
+	exact  bool // the floats give the same result in any order, as they must across hosts
 }
 
 // A side is the layout of one rank's memory: blocks of elements, by peer.
@@ -38,12 +39,13 @@ var trialKinds = []call.Kind{
 }
 
 // newTrial returns a trial whose larger buffer has about maxBytes at most.
-func newTrial(seed uint64, size, maxBytes int) *trial {
+func newTrial(seed uint64, size, maxBytes int, exact bool) *trial {
 	rng := rand.New(rand.NewPCG(seed, 0))
 	x := &trial{seed: seed, kind: trialKinds[seed%uint64(len(trialKinds))], t: dtype.Type(rng.IntN(dtype.NumTypes)), root: rng.IntN(size)}
 	for x.op = dtype.NumOps; !x.op.Supports(x.t); {
 		x.op = dtype.Op(rng.IntN(dtype.NumOps))
 	}
+	x.exact = exact && x.t.IsFloat() && x.kind.Reduces() && x.op != dtype.Max && x.op != dtype.Min
 	longest := maxBytes / x.t.Size()
 	if !x.whole() {
 		longest = max(longest/size, 1)
@@ -83,6 +85,9 @@ func (x *trial) whole() bool {
 
 func (x *trial) layOut(rng *rand.Rand, rank int, inPlace bool) side {
 	s := side{scalar: x.t.FromFloat64(float64(rng.IntN(9)-4) * 0.75)}
+	if x.exact {
+		s.scalar = x.t.FromFloat64(float64(rng.IntN(5) - 2))
+	}
 	blocks := func(many bool, count func(peer int) int) (list []extent) {
 		s.nbytes += 16 + rng.IntN(2)*rng.IntN(16)*x.t.Size()
 		for peer := range x.counts {
@@ -125,6 +130,11 @@ func (x *trial) before(rank int) []byte {
 	if x.t.IsFloat() && x.seed/16%2 == 0 {
 		for i := x.t.Size() - 1; i < len(mem); i += x.t.Size() {
 			mem[i] = mem[i]&0x83 | 0x3c
+		}
+	}
+	for _, src := range x.ranks[rank].srcs {
+		for i := 0; x.exact && i < src.count; i++ {
+			x.t.Store(mem[src.offset:], i, dtype.ExactInput(x.t, x.op, len(x.ranks), rank, i, mem[src.offset+i*x.t.Size()]))
 		}
 	}
 	return mem

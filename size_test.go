@@ -79,7 +79,7 @@ func TestCallsDoNotAllocate(t *testing.T) {
 	if race {
 		t.Skip("pools allocate under the race detector")
 	}
-	each(t, []world{hostGoroutines, hostProcesses, cardGoroutines, cardProcesses}, 2, func(r *rank) {
+	each(t, []world{hostGoroutines, hostProcesses, spanProcesses, cardGoroutines, cardProcesses}, 2, func(r *rank) {
 		ctx, cancel := context.WithCancel(r.ctx)
 		defer cancel()
 		c, outcome := r.view()

@@ -49,6 +49,7 @@ var (
 
 	spanGoroutines = world{name: "span-goroutines", hosts: eachAlone}
 	spanProcesses  = world{name: "span-processes", processes: true, hosts: eachAlone}
+	spanPairs      = world{name: "span-pairs", processes: true, hosts: []int{0, 0, 1, 1}}
 	spanUneven     = world{name: "span-uneven", hosts: []int{0, 1, 0, 2, 2, 0}}
 
 	spanWorlds    = []world{spanGoroutines, spanProcesses, spanUneven}

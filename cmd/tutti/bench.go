@@ -62,7 +62,7 @@ Sizes take K, M or G, which are powers of 1024.`,
 	flags.BoolVar(&o.Threads, "threads", false, "run the ranks as goroutines of one process")
 	flags.BoolVar(&o.Bind, "bind", true, "pin host ranks to cores when there are enough")
 	flags.StringVar(&o.Device, "device", "auto", "auto, cpu or cuda")
-	flags.StringVar(&o.Transport, "transport", "auto", "auto or shm")
+	flags.StringVar(&o.Transport, "transport", "auto", "auto, shm, or tcp or ucx, which make each rank a host of its own")
 	flags.BoolVar(&o.Window, "window", false, "use windows (not in this version)")
 	flags.BoolVar(&o.Interleave, "interleave", false, "GPU: run a small kernel on each rank's stream between calls")
 	flags.BoolVar(&o.Graph, "graph", false, "GPU: capture each batch in a CUDA graph and time its replay")

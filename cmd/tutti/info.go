@@ -17,6 +17,7 @@ import (
 	"github.com/tutti/tutti/internal/launch"
 	"github.com/tutti/tutti/internal/settings"
 	"github.com/tutti/tutti/internal/simd"
+	"github.com/tutti/tutti/internal/transport/ucx"
 )
 
 func infoCommand() *cobra.Command {
@@ -107,7 +108,10 @@ func describeMachine(parsed settings.Settings) *machine {
 		CPUFeatures: append([]string{}, simd.Features()...),
 		CPUKernels:  simd.Select(parsed.SIMD).Name(),
 		GPUs:        []gpu{},
-		Transports:  []string{"shm"},
+		Transports:  []string{"shm", "tcp"},
+	}
+	if ucx.Load(parsed.UCXLibrary) == nil {
+		m.Transports = append(m.Transports, "ucx")
 	}
 	m.findGPUs()
 	var err error

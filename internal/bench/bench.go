@@ -3,17 +3,18 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"runtime"
-	"strconv"
 
 	"github.com/tutti/tutti"
 	"github.com/tutti/tutti/internal/cuda"
 	"github.com/tutti/tutti/internal/launch"
+	"github.com/tutti/tutti/internal/launcher"
 	"github.com/tutti/tutti/internal/settings"
 )
 
@@ -21,15 +22,20 @@ import (
 // to print if there is more to say. Under a launcher this process is one rank of that job. Otherwise
 // the ranks are goroutines, or processes that run this program with the same arguments.
 func Run(ctx context.Context, o Options, stdout io.Writer) (status int, err error) {
-	launched := os.Getenv("RANK") != "" || os.Getenv("WORLD_SIZE") != ""
+	job, err := launcher.Detect()
+	launched := job.Launcher != ""
+	if launched && o.Threads {
+		err = errors.New("--threads cannot join a launcher's job; omit it, or run the benchmark by itself")
+	}
+	if err != nil {
+		return launch.StatusUsage, err
+	}
 	if launched {
-		if o.Ranks, err = launchedRanks(o); err != nil {
-			return launch.StatusUsage, err
-		}
+		o.Ranks = job.Size
 	}
 	p, err := newPlan(o)
 	if err == nil {
-		err = p.fitMachine()
+		err = cmp.Or(p.fitMachine(launched && !job.OneHost), useTransport(o.Transport))
 	}
 	if err != nil {
 		return launch.StatusUsage, err
@@ -63,16 +69,12 @@ func Run(ctx context.Context, o Options, stdout io.Writer) (status int, err erro
 	return launch.StatusOK, nil
 }
 
-func launchedRanks(o Options) (int, error) {
-	if o.Threads {
-		return 0, errors.New("--threads cannot join a launcher's job; omit it, or unset RANK and WORLD_SIZE")
+// useTransport makes every rank a host of its own, so that all data takes the transport asked for.
+func useTransport(name string) error {
+	if name != "tcp" && name != "ucx" {
+		return nil
 	}
-	ranks, err := strconv.Atoi(os.Getenv("WORLD_SIZE"))
-	if err != nil || ranks < 1 || ranks > launch.MaxRanks {
-		return 0, fmt.Errorf("WORLD_SIZE is %q; set it to a number from 1 to %d, or unset both it and RANK",
-			os.Getenv("WORLD_SIZE"), launch.MaxRanks)
-	}
-	return ranks, nil
+	return errors.Join(os.Setenv(settings.TransportVariable, name), os.Setenv(settings.HostIDVariable, "%r"))
 }
 
 func join(ctx context.Context, rank func(context.Context, *tutti.Comm) error) error {
@@ -103,7 +105,8 @@ func (p *plan) launch() (status int, err error) {
 }
 
 // fitMachine chooses the device, and refuses what this machine cannot run before any rank starts.
-func (p *plan) fitMachine() error {
+// With spread, the other ranks may be on other machines.
+func (p *plan) fitMachine(spread bool) error {
 	if _, err := settings.FromEnvironment(); err != nil {
 		return err
 	}
@@ -116,6 +119,9 @@ func (p *plan) fitMachine() error {
 		if p.gpus = len(gpus); p.gpus > 0 {
 			available, sharers, place = int(gpus[0].Memory), (p.Ranks+p.gpus-1)/p.gpus, "GPU 0"
 		}
+	}
+	if spread {
+		sharers = 1
 	}
 	// Each rank checks before it joins and allocates after, so all of a job's ranks see the same.
 	if needed := 2 * p.bufferBytes() * sharers; needed > available {

@@ -126,10 +126,8 @@ func (o *Options) check() error {
 		return fmt.Errorf("unknown device %q; give auto, cpu or cuda", o.Device)
 	case o.Device == "cpu" && o.needsGPU():
 		return errors.New("--interleave, --graph and --floor need a GPU; omit them, or --device cpu")
-	case o.Transport == "tcp" || o.Transport == "ucx":
-		return fmt.Errorf("the %s transport is not in this version; give auto or shm", o.Transport)
-	case o.Transport != "auto" && o.Transport != "shm":
-		return fmt.Errorf("unknown transport %q; give auto or shm", o.Transport)
+	case !slices.Contains([]string{"auto", "shm", "tcp", "ucx"}, o.Transport):
+		return fmt.Errorf("unknown transport %q; give auto, shm, tcp or ucx", o.Transport)
 	case o.Window:
 		return errors.New("windows are not in this version; omit --window")
 	}

@@ -16,9 +16,10 @@ const period = 1021
 // A pattern is the inputs of every rank, and their reduction.
 type pattern struct {
 	dtype.Reduction
-	ranks int
-	seed  uint64
-	tiles map[int][]byte // by source: two periods, so that one can start at any element
+	ranks    int
+	seed     uint64
+	anyOrder bool           // floats may be combined in any order, as they are across hosts
+	tiles    map[int][]byte // by source: two periods, so that one can start at any element
 }
 
 func newPattern(t dtype.Type, op dtype.Op, ranks int, seed uint64) *pattern {
@@ -68,6 +69,8 @@ func (p *pattern) poison(of piece) []byte {
 func (p *pattern) input(rank, i int) uint64 {
 	random := scramble(p.seed<<48 ^ uint64(rank)<<24 ^ uint64(i))
 	switch {
+	case p.Type.IsFloat() && p.anyOrder && p.Op != dtype.Max && p.Op != dtype.Min:
+		return dtype.ExactInput(p.Type, p.Op, p.ranks, rank, i, uint8(random))
 	case p.Type.IsFloat():
 		// Magnitudes from 1/2 to 2 keep products in range, and never make a NaN.
 		magnitude := math.Exp2(float64(random>>11)/(1<<52) - 1)

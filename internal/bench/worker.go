@@ -2,12 +2,15 @@ package bench
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 
 	"github.com/tutti/tutti"
+	"github.com/tutti/tutti/internal/core"
 )
 
 // A worker is one rank of a benchmark. Every rank builds the same report, and rank 0 prints it.
@@ -18,6 +21,7 @@ type worker struct {
 	in, out memory
 	report  report
 	stdout  io.Writer
+	network string // what carries data between hosts, if there are several
 
 	staging    []byte
 	complained bool
@@ -49,7 +53,10 @@ func runRank(ctx context.Context, p *plan, comm *tutti.Comm, stdout io.Writer) (
 
 func (w *worker) open(ctx context.Context) (err error) {
 	p := w.plan
-	w.device = host{}
+	inner, _ := core.Unwrap.Comm(w.comm)
+	if w.device, w.network = (host{}), inner.Transport(); w.network != "" && p.Transport == "shm" {
+		return errors.New("--transport shm needs all ranks on one host; omit it")
+	}
 	w.report = report{
 		Ranks: p.Ranks, Threads: p.Threads, Device: "cpu", Transport: "shm", Method: p.method().String(),
 		Interleave: p.Interleave, Graph: p.Graph, Validated: p.Checks > 0,
@@ -59,6 +66,7 @@ func (w *worker) open(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	w.report.Transport = cmp.Or(w.network, w.report.Transport)
 	if w.in, err = w.device.allocate(p.bufferBytes()); err != nil {
 		return err
 	}
@@ -124,6 +132,7 @@ func (w *worker) sweep(ctx context.Context, s series) error {
 	patterns := make([]*pattern, 1+w.plan.Checks)
 	for seed := range patterns {
 		patterns[seed] = newPattern(s.Type, s.Op, w.plan.Ranks, uint64(seed))
+		patterns[seed].anyOrder = w.network != "" && s.reduces
 	}
 	for _, count := range w.plan.counts(s) {
 		shape := shape{ranks: w.plan.Ranks, root: s.root, count: count}

@@ -125,16 +125,6 @@ func CompareCounts(s Signature, seq uint64, counts Counts, global []int) (longes
 	return longest, nil
 }
 
-// CompareCount checks one length of a variable-count call, for ranks that do not know them all.
-func CompareCount(s Signature, seq uint64, sent, wanted uint64, sender, receiver int, global []int) error {
-	if sent == wanted {
-		return nil
-	}
-	err := pairMismatch("count", global[sender], global[receiver], elements(sent), elements(wanted))
-	err.Op = Label(s, seq, 0, global)
-	return err
-}
-
 // addCountMismatch describes the first pair that disagrees. Later pairs narrow the blame to the
 // rank that they have in common with it.
 func addCountMismatch(err *fault.MismatchError, kind Kind, counts Counts, sender, receiver int, global []int) *fault.MismatchError {

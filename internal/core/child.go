@@ -45,6 +45,7 @@ func (c *Comm) meetChild(ctx context.Context, id bootstrap.ID, members []int, cf
 	for i, member := range members {
 		inherited.global[i], hostOf[i] = c.global[member], c.party.HostOf[member]
 	}
+	cfg.HostID = c.cfg.HostID
 	party, err := meet(ctx, bootstrap.FromParts(id, rank, hostOf), cfg, inherited.global, nil)
 	if err != nil {
 		return nil, err

@@ -100,6 +100,14 @@ func (c *Comm) Err() error {
 	return c.leave(nil)
 }
 
+// Transport names what carries data between hosts, or is empty if there is one host.
+func (c *Comm) Transport() string {
+	if c.span == nil {
+		return ""
+	}
+	return c.span.Transport()
+}
+
 // SharesProcess reports whether a call on a stream may wait for other ranks to make theirs.
 func (c *Comm) SharesProcess() bool { return c.sharesProcess }
 

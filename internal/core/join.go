@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -35,6 +36,11 @@ type Config struct {
 
 // Join forms a communicator with the other ranks of a meeting.
 func Join(ctx context.Context, meeting bootstrap.Meeting, cfg Config) (*Comm, error) {
+	rank := bootstrap.JobRank() // so that a process is on one host in all its communicators
+	if rank < 0 {
+		rank = meeting.Rank
+	}
+	cfg.HostID = strings.ReplaceAll(cfg.HostID, "%r", strconv.Itoa(rank))
 	var endpoint *span.Endpoint
 	party, err := meet(ctx, meeting, cfg, nil, func(on gate.Interface) (_ []byte, err error) {
 		if endpoint, err = span.Listen(on, meeting.Rank, meeting.Size, cfg.Settings, cfg.Log); err != nil {

@@ -25,6 +25,12 @@ const (
 // HomeVariable names the folder that holds the libraries. It is read before any of them is loaded.
 const HomeVariable = "TUTTI_HOME"
 
+// Variables that `tutti bench --transport` sets.
+const (
+	HostIDVariable    = "TUTTI_HOST_ID"
+	TransportVariable = "TUTTI_TRANSPORT"
+)
+
 // Values of Settings.GPULayout.
 const (
 	LayoutAuto = "auto" // ranks on one card share a GPU
@@ -83,14 +89,14 @@ var Variables = []Variable{
 		func(s *Settings, text string) error { return parsePositive(&s.CacheSize, text) }},
 	{"TUTTI_MASTER", "", "HOST:PORT, where rank 0 listens, if the launcher names no meeting point",
 		func(s *Settings, text string) error { s.Master = text; return nil }},
-	{"TUTTI_HOST_ID", "", "ranks that differ in this count as on different hosts",
+	{HostIDVariable, "", "ranks that differ in this count as on different hosts; %r in it stands for the rank",
 		func(s *Settings, text string) error { s.HostID = text; return nil }},
 	{"TUTTI_INTERFACE", "", "the network interfaces to choose from, written like NCCL_SOCKET_IFNAME, which is the fallback; by default, by route",
 		func(s *Settings, text string) error {
 			s.Interface = cmp.Or(text, Getenv("NCCL_SOCKET_IFNAME"))
 			return nil
 		}},
-	{"TUTTI_TRANSPORT", "auto", "what carries data between hosts: tcp, ucx, or auto, which is tcp",
+	{TransportVariable, "auto", "what carries data between hosts: tcp, ucx, or auto, which is tcp",
 		func(s *Settings, text string) error { return parseChoice(&s.Transport, text, "auto", "tcp", "ucx") }},
 	{"TUTTI_UCX_LIBRARY", "", "the path of libucp.so.0, if the linker does not find it",
 		func(s *Settings, text string) error { s.UCXLibrary = text; return nil }},

@@ -2,6 +2,7 @@ package span
 
 import (
 	"context"
+	"math"
 
 	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/dtype"
@@ -53,36 +54,65 @@ func (c *Collectives) agreeOnCounts(ctx context.Context) error {
 	return err
 }
 
-// compareCounts has each leader check what its ranks will be sent. Finding the longest block then
-// needs all leaders, so none goes on if one has failed.
+// compareCounts has each leader check what its ranks will be sent. All then learn the longest block,
+// or that some leader has found a difference.
 func (c *Collectives) compareCounts(ctx context.Context) error {
-	k, r, t, local := c.call, c.wire.roster, &c.counts, c.hosts.local()
-	receivers := len(local) // that a sender has a length for
-	if k.Kind == call.AllGatherV {
+	const differs = math.MaxUint64
+	t, local := &c.counts, len(c.hosts.local())
+	receivers := local // that a sender has a length for
+	if c.call.Kind == call.AllGatherV {
 		receivers = 1
 	}
 	if err := c.exchangeCounts(ctx, receivers); err != nil {
 		return err
 	}
-	theirs := t.theirs
-	*t.longest = 0
+	theirs, longest := t.theirs, append(t.ours[:0], 0)
 	for _, senders := range c.hosts.ranks {
 		for _, sender := range senders {
-			for place, receiver := range local {
+			for place := range local {
 				sent := theirs[place%receivers]
-				if err := call.CompareCount(k.Signature, k.Seq, sent, t.expects(place)[sender], sender, receiver, r.Global); err != nil {
-					return r.Raise(err)
+				if longest[0] = max(longest[0], sent); sent != t.expects(place)[sender] {
+					longest[0] = differs
 				}
-				*t.longest = max(*t.longest, sent)
 			}
 			theirs = theirs[receivers:]
 		}
 	}
-	t.ours = append(t.ours[:0], *t.longest)
-	err := c.wire.runWhole(ctx, plan.AllReduce, 0, bytesOf(t.ours), bytesOf(t.ours), dtype.Reduction{Type: dtype.Uint64, Op: dtype.Max})
-	*t.longest = t.ours[0]
+	err := c.wire.runWhole(ctx, plan.AllReduce, 0, bytesOf(longest), bytesOf(longest), dtype.Reduction{Type: dtype.Uint64, Op: dtype.Max})
+	if *t.longest = longest[0]; err == nil && longest[0] == differs {
+		return c.wire.roster.Raise(c.blameCounts(ctx))
+	}
 	return err
 }
+
+// blameCounts gathers every rank's tables, since naming the odd rank takes them all.
+func (c *Collectives) blameCounts(ctx context.Context) error {
+	size := c.counts.size
+	all := allCounts{counts{size: size, tables: make([]uint64, 2*size*size)}, make([]int, size)}
+	place := 0
+	for host, ranks := range c.hosts.ranks {
+		out := bytesOf(all.tables[2*size*place:][:2*size*len(ranks)])
+		c.blocks[host] = block{out: out, nbytes: len(out)}
+		for _, rank := range ranks {
+			all.places[rank] = place
+			place++
+		}
+	}
+	c.blocks[c.hosts.here].in = bytesOf(c.counts.tables)
+	err := c.wire.runBlocks(ctx, plan.AllGather, 0, c.blocks, shm.SizeOf[uint64](2*size*c.hosts.widest), false, dtype.Reduction{})
+	if err == nil {
+		_, err = call.CompareCounts(c.call.Signature, c.call.Seq, &all, c.wire.roster.Global)
+	}
+	return err
+}
+
+type allCounts struct {
+	counts
+	places []int // by rank
+}
+
+func (a *allCounts) Expects(rank, peer int) uint64 { return a.expects(a.places[rank])[peer] }
+func (a *allCounts) Sends(rank, peer int) uint64   { return a.sends(a.places[rank])[peer] }
 
 // exchangeCounts fills theirs with every rank's lengths for this host, host by host.
 func (c *Collectives) exchangeCounts(ctx context.Context, receivers int) error {

@@ -124,6 +124,9 @@ func (e *Engine) relayAlarms() {
 	}
 }
 
+// Transport names what carries the data.
+func (e *Engine) Transport() string { return e.place.network.Name() }
+
 // Collectives runs those on host memory.
 func (e *Engine) Collectives() *Collectives { return e.onHost.Collectives }
 
