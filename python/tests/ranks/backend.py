@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import itertools
 import operator
 import threading
 import time
@@ -39,6 +40,21 @@ def check_int16_wraps(w):
     tensor = w.data(40, dtype=torch.int16) * -9000
     dist.all_reduce(tensor)
     same(tensor, (w.everyones(40, dtype=torch.int32).sum(0) * -9000).to(torch.int16))
+
+
+def check_average_of_integers_truncates(w):
+    tensor = -w.data(40, dtype=torch.int64)
+    dist.all_reduce(tensor, ReduceOp.AVG)
+    same(tensor, -(w.everyones(40, dtype=torch.int64).sum(0) // w.size))
+
+
+def check_one_tensor_under_changing_calls(w):
+    # Packed calls are reused, which must not carry over a length, dtype or reduction.
+    tensor = w.blank(8)
+    for dtype, count, op in itertools.product([torch.float32, torch.int32], [8, 3], [ReduceOp.SUM, ReduceOp.MAX]):
+        part, inputs = tensor.view(dtype)[:count], w.everyones(count, dtype=dtype)
+        dist.all_reduce(part.copy_(inputs[w.rank]), op)
+        same(part, inputs.sum(0, dtype=dtype) if op == ReduceOp.SUM else inputs.amax(0))
 
 
 def check_rare_dtypes(w):
