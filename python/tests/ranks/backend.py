@@ -288,13 +288,22 @@ def check_destroy_finishes_dropped_calls(w):
     if w.rank == 1:
         time.sleep(0.1)
     dist.all_reduce(tensor, group=group, async_op=True)
-    unmatched = dist.irecv(torch.zeros(1), w.next, group=group)
     dist.destroy_process_group(group)
     same(tensor, w.everyones(500_000).sum(0))
-    with raises(dist.DistBackendError):
-        unmatched.wait()
     with raises(dist.DistBackendError, "destroyed or aborted"):
         group.allreduce([tensor])
+
+
+def check_destroy_gives_up_unanswered_receive(w):
+    group = dist.new_group()
+    if w.rank == 0:
+        unanswered = dist.irecv(torch.zeros(1), 1, group=group)
+        dist.destroy_process_group(group)
+        with raises(dist.DistBackendError, "closed"):
+            unanswered.wait()
+    dist.barrier()  # had rank 1 left first, the receive would have failed the group
+    if w.rank != 0:
+        dist.destroy_process_group(group)
 
 
 def check_threads_with_a_group_each(w):
