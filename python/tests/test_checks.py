@@ -7,6 +7,7 @@ import ast
 import collections
 import functools
 import json
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -31,6 +32,7 @@ class Job(NamedTuple):
 VARIABLES = {
     "expandable": {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
     "one_connection": {"CUDA_DEVICE_MAX_CONNECTIONS": "1"},
+    "memory": {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]},
     "nonblocking": {"TORCH_NCCL_USE_COMM_NONBLOCKING": "1"},
 }
 
@@ -46,7 +48,8 @@ JOBS = [
     Job(CUDA, 2, ON_GPU, "expandable"),
     Job(CUDA, 3, "backend failures"),
     Job(DROP_IN, 2, "collectives streams bound_device", "device_id nonblocking"),
-    *(Job(world, 2, "memory", "memory") for world in (DROP_IN, CUDA)),
+    Job(DROP_IN, 2, "full_card memory", "memory"),
+    Job(CUDA, 2, "memory", "memory"),
 ]
 
 
@@ -60,7 +63,7 @@ def checks_of(job):
 
 
 def marks_of(job):
-    alone = [pytest.mark.alone] if job.modules == "memory" else []
+    alone = [pytest.mark.alone] if "memory" in job.variants else []
     return [*job.world.marks, *alone, pytest.mark.xdist_group(str(job))]
 
 
