@@ -2,8 +2,6 @@ package launch
 
 import (
 	"crypto/rand"
-	"fmt"
-	"net"
 	"strconv"
 	"strings"
 
@@ -11,18 +9,6 @@ import (
 )
 
 const masterAddress = "127.0.0.1"
-
-// freePort checks that port can be listened on, or picks one if it is 0.
-func freePort(port int) (int, error) {
-	if port < 0 || port > 65535 {
-		return 0, fmt.Errorf("--master-port is %d; give a port from 1 to 65535", port)
-	}
-	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.ParseIP(masterAddress), Port: port})
-	if err != nil {
-		return 0, fmt.Errorf("cannot use master port %d: %w; give another, or omit --master-port to get a free one", port, err)
-	}
-	return listener.Addr().(*net.TCPAddr).Port, listener.Close()
-}
 
 // An environment maps variables to their values.
 type environment map[string]string

@@ -69,6 +69,11 @@ func Run(job Job) (status int, err error) {
 	if err != nil {
 		return StatusUsage, err
 	}
+	var releasePort func()
+	if o.MasterPort, releasePort, err = masterPort(job.MasterPort); err != nil {
+		return StatusUsage, err
+	}
+	defer releasePort()
 	for _, warning := range warnings {
 		fmt.Fprintln(os.Stderr, "tutti: warning:", warning)
 	}
@@ -124,8 +129,7 @@ func prepare(job Job) (o order, warnings []string, err error) {
 	} else if missing != "" {
 		warnings = append(warnings, missing)
 	}
-	o.MasterPort, err = freePort(job.MasterPort)
-	return o, warnings, err
+	return o, warnings, nil
 }
 
 func startSupervisor() (supervisor *exec.Cmd, lifeline *os.File, err error) {
