@@ -39,12 +39,14 @@ const (
 
 // Values of NCCL's arguments.
 const (
-	NumOps                       = 5 // the built-in reductions have the values of dtype.Op; created ones follow
-	ScalarOnDevice, ScalarOnHost = 0, 1
-	NoColor                      = -1
-	ShrinkAbort                  = 1
-	SuspendMemory                = 1
-	StatSuspended, LastStat      = 1, 3
+	NumOps         = 5 // the built-in reductions have the values of dtype.Op; created ones follow
+	ScalarOnDevice = 0
+	ScalarOnHost   = 1
+	NoColor        = -1
+	ShrinkAbort    = 1
+	SuspendMemory  = 1
+	StatSuspended  = 1
+	LastStat       = 3
 )
 
 // ErrInProgress says that a non-blocking communicator has work under way.

@@ -28,9 +28,14 @@ import (
 	"github.com/tutti/tutti/internal/transcript"
 )
 
+// queuesVariable sets the number of hardware queues. With many, a process is slow to start on a GPU.
+const queuesVariable = "CUDA_DEVICE_MAX_CONNECTIONS"
+
 func TestMain(m *testing.M) {
 	_ = os.Setenv(settings.TimeoutVariable, "40s") // turns a hang into a failure that names the ranks
-	_ = os.Setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32")
+	if os.Getenv(queuesVariable) == "" {
+		_ = os.Setenv(queuesVariable, "32") // for ranks that share this process
+	}
 	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("os/exec.(*Cmd).Wait"))
 }
 
@@ -96,7 +101,7 @@ func apart(t *testing.T, worlds []world, size int, body func(r *rank)) {
 					r := rank{TB: t, world: w, index: index, size: size, seed: os.Getenv(settings.JobVariable)}
 					r.Library, r.log = w.library(gpu.System)
 					r.live(body)
-				})
+				}, queuesVariable+"=8")
 			} else {
 				w.runGoroutines(t, size, body)
 			}

@@ -16,7 +16,7 @@ class Identity(ProcessGroup):
     """
 
     def __init__(self, store: Store, rank: int, size: int) -> None:
-        super().__init__(rank, size)  # type: ignore[arg-type, call-arg]  # the form with a store cannot be derived from
+        super().__init__(rank, size)  # type: ignore[call-arg]  # the form with a store cannot be derived from
         self._store = store
         self._name = self._description = ""
         self._features = Features(rank, size)
