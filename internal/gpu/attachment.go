@@ -31,6 +31,7 @@ type attachment struct {
 	member *Member
 	roster *roster.Roster
 	client *client
+	proxy  *proxy // nil on one host
 	id     uint32
 	done   chan struct{} // closed when the monitor has freed every stream
 
@@ -45,6 +46,7 @@ type attachment struct {
 type pending struct {
 	claim
 	subject roster.Subject
+	errand  *errand // nil unless it involves other hosts
 }
 
 func newAttachment(m *Member, c *client) *attachment {
@@ -58,13 +60,17 @@ func newAttachment(m *Member, c *client) *attachment {
 		_ = r.Raise(c.err)
 	}
 	c.mu.Unlock()
-	c.send(wire.Message{Kind: wire.Join, Member: a.id, Comm: r.ID(0), Rank: r.Rank, Global: r.Global, Layout: m.cfg.Layout})
+	join := wire.Message{Kind: wire.Join, Member: a.id, Comm: r.ID(0), Rank: r.Rank, Global: r.Global, Layout: m.cfg.Layout}
+	if m.cfg.Span != nil {
+		join.Local, a.proxy = r.Local, newProxy(a)
+	}
+	c.send(join)
 	go a.monitor()
 	return a
 }
 
 // add arms a slot for a call and puts it under watch.
-func (a *attachment) add(kind claimKind, subject roster.Subject) (claim, error) {
+func (a *attachment) add(kind claimKind, subject roster.Subject, e *errand) (claim, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.stopping {
@@ -78,9 +84,9 @@ func (a *attachment) add(kind claimKind, subject roster.Subject) (claim, error) 
 		}
 	}
 	if kind == onStream {
-		a.queued = append(a.queued, pending{c, subject})
+		a.queued = append(a.queued, pending{c, subject, e})
 	} else {
-		a.others = append(a.others, pending{c, subject})
+		a.others = append(a.others, pending{c, subject, e})
 	}
 	if a.asleep {
 		a.asleep = false
@@ -190,7 +196,9 @@ func (a *attachment) inspect(w *watch) (nap time.Duration, err error) {
 			return 0, err
 		}
 	}
-	if p := a.stalled(); p != nil {
+	if p := a.stalled(); p != nil && p.abroad() && p.errand.started.Load() {
+		*w = watch{}
+	} else if p != nil {
 		if runs := p.Runs.Load(); w.Ticket != p.Ticket || w.runs != runs {
 			*w = watch{waiter: waiter{a.roster, *p}, runs: runs}
 		}
@@ -204,6 +212,15 @@ func (a *attachment) obstacle(list []pending) error {
 	compared := false // later calls get their turn once the first unmatched one has been matched
 	for i := range list {
 		p := &list[i]
+		if p.abroad() { // the network would not notice a peer whose buffer is on the host
+			if p.subject.Signature.Kind.IsTransfer() && p.waiting() && !compared {
+				compared = true
+				if err := a.roster.Disagreement(p.subject); err != nil {
+					return err
+				}
+			}
+			continue
+		}
 		gone := a.roster.Missed(p.subject.Signature)
 		if _, matched := p.Matched(); !matched && !compared {
 			compared = true
@@ -227,12 +244,19 @@ func (a *attachment) obstacle(list []pending) error {
 // stream goes on, so none can run on the leavings of another.
 func (a *attachment) stop() {
 	c, err := a.client, a.roster.Err()
+	if a.proxy != nil {
+		a.proxy.wake()
+		defer a.proxy.close()
+	}
 	a.mu.Lock()
 	a.stopping = true
 	a.reap()
 	all := slices.Concat(a.queued, a.others)
 	if len(a.queued) > 0 || (len(all) > 0 && !errors.Is(err, fault.ErrClosed)) {
 		a.member.loss.Store(&err)
+	}
+	for _, p := range all { // under the lock, or a caller could have given its slot to another call
+		p.GivenUp.Store(1)
 	}
 	a.queued, a.others = nil, nil
 	a.mu.Unlock()
@@ -241,7 +265,6 @@ func (a *attachment) stop() {
 	delete(c.attachments, a.id)
 	c.mu.Unlock()
 	for _, p := range all {
-		p.GivenUp.Store(1)
 		p.Move(wire.Armed, wire.Withdrawn)
 	}
 	c.slots.flags.Bell.Ring()
@@ -275,7 +298,7 @@ func (a *attachment) awaitLeave() {
 
 // withdraw returns once no kernel can touch a call's buffers.
 func (c *client) withdraw(t wire.Ticket) {
-	for !t.Move(wire.Armed, wire.Withdrawn) && (t.Phase() == wire.Running || t.Phase() == wire.Armed) && !c.hasEnded() {
+	for !t.Move(wire.Armed, wire.Withdrawn) && t.Live() && !c.hasEnded() {
 		time.Sleep(100 * time.Microsecond)
 	}
 }

@@ -40,6 +40,7 @@ type request struct {
 	// Set by Post.
 	at      *attachment // nil if the call goes to the meeting
 	claim   claim       // at the engine; zero if the call has none
+	errand  *errand     // if it involves other hosts
 	visitor             // at a meeting
 }
 
@@ -71,7 +72,7 @@ func (r *request) subject() roster.Subject { return roster.SubjectOf(r.call) }
 func (b *Batch) Post(ctx context.Context) (finished bool) {
 	b.err, b.held = nil, false
 	for _, r := range b.requests {
-		r.at, r.claim, r.visiting = nil, claim{}, false
+		r.at, r.claim, r.errand, r.visiting = nil, claim{}, nil, false
 		if b.err == nil {
 			b.err = r.route(ctx)
 		}
@@ -81,6 +82,9 @@ func (b *Batch) Post(ctx context.Context) (finished bool) {
 	}
 	finished = b.err == nil
 	for _, r := range b.requests {
+		if r.errand != nil {
+			r.at.proxy.submit(r.errand)
+		}
 		switch {
 		case b.err != nil:
 		case r.at == nil:
@@ -150,6 +154,9 @@ func (b *Batch) Wait(ctx context.Context) error {
 		b.fail(b.err)
 	}
 	for _, r := range b.requests {
+		if r.errand != nil && r.awaitsErrand() {
+			<-r.errand.done // it has the caller's context
+		}
 		if r.visiting && b.err != nil {
 			r.member.seat.Load().abandon(r)
 		} else if r.claim.Slot != nil && r.claim.kind == onHost {

@@ -53,7 +53,7 @@ func (r *request) check() error {
 			return c.Refuse("use a stream of the buffers' GPU", "the buffers are on GPU %d, but the stream is on GPU %d", d.Ordinal(), r.stream.device.Ordinal())
 		}
 	}
-	if err := r.checkLimits(); err != nil {
+	if err := cmp.Or(r.checkSpan(), r.checkLimits()); err != nil {
 		return err
 	}
 	cur := d.context.Enter()
@@ -99,8 +99,8 @@ func (r *request) checkLimits() error {
 			return c.Refuse("pass what the operation defines", "%s takes %d destinations and %d sources", op.Entry, op.Dsts, op.Srcs)
 		}
 	}
-	if size := r.member.roster.Size(); size > limit && !c.Kind.IsTransfer() {
-		return c.Refuse("split the communicator", "a collective on GPUs takes at most %d ranks, not %d", limit, size)
+	if size := len(r.member.roster.Local); size > limit && !c.Kind.IsTransfer() {
+		return c.Refuse("split the communicator", "a collective on GPUs takes at most %d ranks of a host, not %d", limit, size)
 	}
 	return nil
 }

@@ -14,13 +14,15 @@ import (
 	"github.com/tutti/tutti/internal/roster"
 )
 
-// Config says how a communicator's ranks reach each other's GPU memory. It is equal on all of them.
+// Config says how a communicator's ranks reach each other's GPU memory. But for Family and Span,
+// it is equal on all of them.
 type Config struct {
-	Family     [16]byte // names the job's engine
+	Family     [16]byte // names the job's engine on this host
 	OneProcess bool     // the ranks meet on the host and need no engine
 	// SharesProcess is set if any two ranks, here or in a parent, share a process and so its hardware
 	// queues. A stream is then held only once nothing that it waits for can be queued behind it.
 	SharesProcess bool
+	Span          Span // nil if all ranks are on one host
 	Layout        string
 	CacheSize     int
 	Embedding
@@ -42,10 +44,11 @@ type Embedding struct {
 
 // A Member is the GPU side of one rank's communicator. It costs nothing until its first call.
 type Member struct {
-	roster *roster.Roster
-	cfg    Config
-	device atomic.Pointer[Device] // fixed by the first call
-	recent recentLookups
+	roster   *roster.Roster
+	cfg      Config
+	device   atomic.Pointer[Device] // fixed by the first call
+	recent   recentLookups
+	unposted unposted
 
 	// Each is set by the first call that needs it.
 	attaching  sync.Mutex

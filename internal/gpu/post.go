@@ -30,7 +30,7 @@ func (b *Batch) postToEngines(ctx context.Context) error {
 	}
 	for _, r := range b.requests {
 		if r.at != nil {
-			if err := r.takeSlot(r.at); err != nil {
+			if err := r.takeSlot(ctx, r.at); err != nil {
 				return err
 			}
 		}
@@ -72,15 +72,22 @@ func (b *Batch) prepare(ctx context.Context, a *attachment, r *request) error {
 	return a.await(ctx, maxQueued, &b.goal)
 }
 
-func (r *request) takeSlot(a *attachment) (err error) {
+func (r *request) takeSlot(ctx context.Context, a *attachment) (err error) {
 	kind := onStream
 	if r.stream == nil {
 		kind = onHost
 	} else if r.capture != 0 {
 		kind = inGraph
 	}
-	if r.claim, err = a.add(kind, r.subject()); err != nil {
+	var e *errand
+	if r.crossesHosts() {
+		e = newErrand(ctx, r)
+	}
+	if r.claim, err = a.add(kind, r.subject(), e); err != nil {
 		return err
+	}
+	if r.errand = e; e != nil {
+		e.claim = r.claim
 	}
 	if kind == onHost {
 		r.claim.Ready.Store(1)
@@ -133,7 +140,8 @@ func (b *Batch) appendPost(a *attachment, r *request) error {
 	c := r.call
 	b.packet = appendMemory(b.packet, &wire.Post{
 		Mark: wire.PostMark, Member: a.id, ID: a.roster.ID(c.Seq), Signature: c.Signature, Scalar: c.Scalar, Tag: int32(c.Tag),
-		ScalarInSlot: c.ScalarAt != 0, Slot: r.claim.index, Use: r.claim.Use, Dsts: uint16(r.dsts), Srcs: uint16(len(r.located) - r.dsts),
+		ScalarInSlot: c.ScalarAt != 0, Parked: r.errand != nil && c.From == nil,
+		Slot: r.claim.index, Use: r.claim.Use, Dsts: uint16(r.dsts), Srcs: uint16(len(r.located) - r.dsts),
 	})
 	for _, l := range r.located {
 		ref := wire.Ref{Offset: l.addr, Bytes: l.nbytes}
@@ -213,7 +221,12 @@ func (b *Batch) appendOps(requests []*request, op cuda.MemOp) {
 
 func (b *Batch) awaitEngine(ctx context.Context, r *request, untilMatched bool) error {
 	a := r.at
-	b.goal = callWait{waiter{a.roster, pending{r.claim, r.subject()}}, &a.client.slots.flags.Bell, untilMatched}
+	if r.errand != nil {
+		if err := r.errand.wait(a.roster); err != nil || r.call.From == nil {
+			return err
+		}
+	}
+	b.goal = callWait{waiter{a.roster, pending{claim: r.claim, subject: r.subject()}}, &a.client.slots.flags.Bell, untilMatched}
 	if err := b.goal.wait(ctx); err != nil {
 		return err
 	}

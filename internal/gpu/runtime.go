@@ -6,6 +6,9 @@
 //   - Ranks that are all in one process meet on the host and order that kernel with events (meeting).
 //   - Otherwise each posts its call to the job's engine process and holds its stream on a flag
 //     (client, attachment, and package engine).
+//
+// A call that involves other hosts goes the second way, but the engine only moves its data to and from
+// pinned memory. A goroutine of the rank drives that and the network (proxy, errand, site, relay).
 package gpu
 
 import (

@@ -18,7 +18,7 @@ func (w *waiter) Awaited() (roster.Subject, []int) {
 	if w.subject.Signature.Kind.IsTransfer() {
 		return w.subject, w.roster.Partners(w.subject.Signature)
 	}
-	if _, matched := w.Matched(); !matched {
+	if _, matched := w.Matched(); !matched || w.errand != nil {
 		return w.subject, w.roster.Absent(w.subject.Seq)
 	}
 	var ranks []int

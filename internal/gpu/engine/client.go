@@ -32,6 +32,7 @@ type member struct {
 	rank    int
 	home    work.Post // what its windows belong to; only Place is set
 	windows map[int]work.Buffer
+	pads    map[uint32]*pad
 }
 
 type comm struct {
@@ -40,6 +41,8 @@ type comm struct {
 	members map[*member]bool
 	links   map[[2]int]*link // by sender and receiver
 	matcher *work.Matcher[*post]
+	local   []int // the ranks on this host, if there are others
+	parked  map[parkKey]*post
 }
 
 func (e *engine) accept() {
@@ -64,6 +67,8 @@ func (e *engine) read(c *client) {
 	case len(packet) == 0:
 	case packet[0] == wire.PostMark:
 		err = e.takePosts(c, packet)
+	case packet[0] == wire.JobMark:
+		err = e.takeJob(c, packet)
 	default:
 		err = e.takeMessage(c, packet, fds)
 	}
@@ -94,6 +99,12 @@ func (e *engine) takeMessage(c *client, packet []byte, fds []int) error {
 		c.members[m.Member].expose(m.Window, m.Ref)
 	case m.Kind == wire.Conceal:
 		c.members[m.Member].conceal(m.Window)
+	case m.Kind == wire.Pin && len(fds) == 1:
+		c.members[m.Member].pin(m.Pad, fds[0], int(m.Ref.Bytes))
+	case m.Kind == wire.Unpin:
+		c.members[m.Member].unpin(m.Pad)
+	case m.Kind == wire.Divert:
+		e.divert(c.members[m.Member], m.Seq, m.Rank)
 	case m.Kind == wire.Deregister:
 		c.deregister(m.Key)
 	case m.Kind == wire.Define && m.Operation != nil:
@@ -133,11 +144,14 @@ func (e *engine) join(c *client, m wire.Message) {
 	if group == nil {
 		group = &comm{
 			id: m.Comm, global: m.Global, matcher: work.NewMatcher[*post](m.Global),
-			members: map[*member]bool{}, links: map[[2]int]*link{},
+			members: map[*member]bool{}, links: map[[2]int]*link{}, local: m.Local, parked: map[parkKey]*post{},
 		}
 		e.comms[m.Comm] = group
 	}
-	joined := &member{m.Member, c, group, m.Rank, work.Post{Place: work.PlaceOf(c.device.GPU, m.Rank, m.Layout)}, map[int]work.Buffer{}}
+	joined := &member{
+		id: m.Member, client: c, comm: group, rank: m.Rank, home: work.Post{Place: work.PlaceOf(c.device.GPU, m.Rank, m.Layout)},
+		windows: map[int]work.Buffer{}, pads: map[uint32]*pad{},
+	}
 	c.members[m.Member], group.members[joined] = joined, true
 }
 
@@ -159,6 +173,7 @@ func (e *engine) leave(m *member) {
 			}
 		}
 	}
+	e.abandonParked(m)
 	for window := range m.windows {
 		m.conceal(window)
 	}

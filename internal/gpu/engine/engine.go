@@ -40,6 +40,7 @@ type engine struct {
 	spare   []*post
 
 	waiting  []operation // matched, in order; captured ones stay while they run
+	parked   int         // posts, of all communicators
 	flights  []*flight   // launched; those past len are kept for reuse
 	executor *work.Executor
 	plan     work.Plan
@@ -119,7 +120,7 @@ func (e *engine) nap(idle time.Duration) time.Duration {
 	case idle < spinTime || (len(e.flights) > 0 && idle < 10*spinTime):
 		e.yield()
 		return 0
-	case len(e.waiting)+len(e.flights) == 0:
+	case len(e.waiting)+len(e.flights)+e.parked == 0:
 		return time.Hour
 	default:
 		return min(idle/64, longestNap)

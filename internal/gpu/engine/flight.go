@@ -12,9 +12,10 @@ import (
 	"github.com/tutti/tutti/internal/gpu/work"
 )
 
-// A flight is operations that were launched together.
+// A flight is operations that were launched together, or the job of a pad.
 type flight struct {
 	ops     []operation
+	pad     *pad
 	device  *device
 	mark    uint32 // behind the work
 	markErr error
@@ -99,7 +100,7 @@ func (e *engine) newFlight(d *device, staged bool) *flight {
 		e.flights[n] = new(flight)
 	}
 	f := e.flights[n]
-	f.ops, f.device, f.err, f.staged = f.ops[:0], d, nil, staged
+	f.ops, f.pad, f.device, f.err, f.staged = f.ops[:0], nil, d, nil, staged
 	f.ended.Store(false)
 	return f
 }
@@ -116,6 +117,9 @@ func (e *engine) takeOff(f *flight) {
 }
 
 func (f *flight) run(executor *work.Executor, plan *work.Plan, stream cuda.Stream) error {
+	if f.pad != nil {
+		return executor.Run(&f.pad.job.plan, f.pad.owner.home.Place, stream)
+	}
 	defer plan.Reset()
 	for _, op := range f.ops {
 		work.Add(plan, op.match)
@@ -143,6 +147,9 @@ func (e *engine) land() (landed bool) {
 		}
 		for _, op := range f.ops {
 			e.finish(op, f.err)
+		}
+		if f.pad != nil {
+			e.finishJob(f.pad, f.err)
 		}
 		last := len(e.flights) - 1
 		copy(e.flights[i:], e.flights[i+1:])

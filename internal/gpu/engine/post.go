@@ -83,7 +83,9 @@ func (e *engine) takePost(m *member, header *wire.Post, refs []wire.Ref) {
 		p.buffers = append(p.buffers, b)
 	}
 	p.Dsts, p.Srcs = p.buffers[:header.Dsts], p.buffers[header.Dsts:]
-	if p.Signature.Kind.IsOneSided() {
+	if header.Parked {
+		e.park(p, p.Rank)
+	} else if p.Signature.Kind.IsOneSided() {
 		e.admitOneSided(p)
 	} else if match := m.comm.matcher.Add(p); match != nil {
 		e.admit(operation{comm: m.comm, match: match})
@@ -146,6 +148,11 @@ func (e *engine) retire(p *post) {
 
 // tidy retires the posts that ranks have given up, and tells waiting ranks whom they wait for.
 func (e *engine) tidy() {
+	if e.parked > 0 {
+		for _, group := range e.comms {
+			e.unpark(group)
+		}
+	}
 	e.waiting = slices.DeleteFunc(e.waiting, func(op operation) bool {
 		left := 0
 		for i, p := range op.match.Posts {

@@ -7,7 +7,7 @@ import (
 )
 
 // Version is part of the engine's address, so only equal versions ever meet.
-const Version = 1
+const Version = 2
 
 // A Kind says what a Message means, and which of its fields are set.
 type Kind string
@@ -15,7 +15,7 @@ type Kind string
 // From a rank's process to the engine.
 const (
 	Hello      Kind = "hello"      // GPU; carries the descriptor of the Flags
-	Join       Kind = "join"       // Member, Comm, Rank, Global, Layout
+	Join       Kind = "join"       // Member, Comm, Rank, Global, Local, Layout
 	Leave      Kind = "leave"      // Member
 	Register   Kind = "register"   // Key, and Handle or Pieces with their descriptors; More if pieces follow
 	Deregister Kind = "deregister" // Key
@@ -23,6 +23,9 @@ const (
 	Conceal    Kind = "conceal"    // Member, Window
 	Define     Kind = "define"     // Operation; more of its PTX may follow
 	Staged     Kind = "staged"     // Error
+	Pin        Kind = "pin"        // Member, Pad, Ref.Bytes; carries the descriptor of the pad
+	Unpin      Kind = "unpin"      // Member, Pad
+	Divert     Kind = "divert"     // Member, Seq, Rank: parks a receive from any rank for that sender, unless it is matched
 )
 
 // From the engine to a rank's process.
@@ -35,7 +38,7 @@ const (
 // Flush goes to the engine and comes back once all earlier messages have had their effect.
 const Flush Kind = "flush"
 
-// A Message is anything but a Post. These are rare, and travel as JSON.
+// A Message is anything but a Post or a Job. These are rare, and travel as JSON.
 type Message struct {
 	Kind      Kind
 	GPU       cuda.UUID       `json:",omitzero"`
@@ -43,6 +46,9 @@ type Message struct {
 	Comm      call.ID         `json:",omitzero"`
 	Rank      int             `json:",omitzero"`
 	Global    []int           `json:",omitzero"`
+	Local     []int           `json:",omitzero"` // the ranks on this host, if there are others
+	Pad       uint32          `json:",omitzero"`
+	Seq       uint64          `json:",omitzero"`
 	Layout    string          `json:",omitzero"`
 	Key       uint64          `json:",omitzero"`
 	Window    int             `json:",omitzero"`
@@ -63,7 +69,7 @@ const PostMark = 0
 type Post struct {
 	Mark         uint16
 	ScalarInSlot bool
-	_            byte
+	Parked       bool // the call involves other hosts, so the engine only runs jobs for it
 	Member       uint32
 	ID           call.ID
 	Signature    call.Signature

@@ -26,6 +26,9 @@ type Flags struct {
 // The engine touches a call's buffers only while its phase is Running, and a rank frees a stream
 // early only after it has changed Armed to Withdrawn. Both changes are compare-and-swaps, so giving
 // up a call needs no answer from the engine.
+//
+// A parked call is Running only during each Job. It counts as matched once the engine has its post,
+// and its rank finishes it in the engine's stead.
 type Slot struct {
 	Done     atomic.Uint32
 	Released atomic.Uint32 // set for good by the rank; waited on together with Done
@@ -86,6 +89,12 @@ func (t Ticket) Phase() Phase {
 		return Phase(state & 3)
 	}
 	return Withdrawn
+}
+
+// Live reports whether the call has neither been withdrawn nor completed.
+func (t Ticket) Live() bool {
+	phase := t.Phase()
+	return phase == Armed || phase == Running
 }
 
 // Move changes the phase if it is from.

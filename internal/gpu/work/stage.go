@@ -62,10 +62,14 @@ func (b *bounce) close() {
 }
 
 func (b *bounce) address(gpu *GPU, offset uint64) (cuda.Ptr, error) {
+	base, err := hostAddress(gpu, b.memory)
+	return base + cuda.Ptr(offset), err
+}
+
+func hostAddress(gpu *GPU, pinned []byte) (cuda.Ptr, error) {
 	cur := gpu.Context.Enter()
 	defer cur.Exit()
-	base, err := cur.HostAddress(unsafe.Pointer(unsafe.SliceData(b.memory)))
-	return base + cuda.Ptr(offset), err
+	return cur.HostAddress(unsafe.Pointer(unsafe.SliceData(pinned)))
 }
 
 // stage runs a task at the place of its first source, a piece at a time: unreachable sources are
