@@ -63,8 +63,8 @@ func WithWarnAfter(d time.Duration) Option {
 func WithLogger(log *slog.Logger) Option { return Option{func(o *options) { o.Log = log }} }
 
 // Join waits for all ranks of the job and returns this rank's end of their communicator.
-// Without [WithID] or [WithStore] it reads RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT, as
-// `tutti run` sets them; without those it makes a world of one. ctx governs only the joining.
+// Without [WithID] or [WithStore] it reads the variables of `tutti run`, torchrun, srun, mpirun or
+// a Kubernetes Indexed Job; without those it makes a world of one. ctx governs only the joining.
 func Join(ctx context.Context, opts ...Option) (*Comm, error) {
 	var o options
 	var err error

@@ -8,8 +8,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
+
+	"github.com/tutti/tutti/internal/launcher"
 )
 
 // pythonVariable names the interpreter whose environment holds this command. The wheel's entry point sets it.
@@ -95,9 +96,9 @@ func nestingWarnings(words []string) (warnings []string) {
 	if name := nestedLauncher(words); name != "" {
 		warnings = append(warnings, name+" is a launcher too, so each rank will start a job of its own; give `tutti run` the script itself")
 	}
-	if size, _ := strconv.Atoi(os.Getenv("WORLD_SIZE")); size > 1 && os.Getenv("RANK") != "" {
+	if outer, _ := launcher.Detect(); outer.Size > 1 {
 		warnings = append(warnings, fmt.Sprintf(
-			"RANK and WORLD_SIZE show that another launcher started this as one of %d ranks, each of which will start a job of its own; use one launcher", size))
+			"the environment shows that another launcher started this as one of %d ranks, each of which will start a job of its own; use one launcher", outer.Size))
 	}
 	return warnings
 }

@@ -27,7 +27,7 @@ func stuck(script string) Job {
 }
 
 // lastLine returns the launcher's last word.
-func (l *launcher) lastLine() string {
+func (l *launched) lastLine() string {
 	text := strings.TrimSpace(l.stderr.String())
 	return text[strings.LastIndexByte(text, '\n')+1:]
 }

@@ -51,8 +51,8 @@ func shell(ranks int, script string) Job {
 	return Job{Command: []string{"sh", "-c", script}, Ranks: ranks, KillAfter: time.Hour}
 }
 
-// A launcher is a running copy of the command.
-type launcher struct {
+// A launched is a running copy of the command.
+type launched struct {
 	*exec.Cmd
 	t      *testing.T
 	pipe   io.ReadCloser
@@ -61,14 +61,14 @@ type launcher struct {
 }
 
 // start runs job, in parallel with other tests, with "input" on its standard input.
-func start(t *testing.T, job Job, env ...string) *launcher {
+func start(t *testing.T, job Job, env ...string) *launched {
 	t.Helper()
 	t.Parallel()
 	text, err := json.Marshal(job)
 	must(t, err)
 	self, err := os.Executable()
 	must(t, err)
-	l := &launcher{Cmd: exec.Command(self), t: t}
+	l := &launched{Cmd: exec.Command(self), t: t}
 	l.Env = append(os.Environ(), jobVariable+"="+string(text), "GORACE=atexit_sleep_ms=0", "SELF="+self)
 	l.Env = append(l.Env, env...)
 	l.Dir = t.TempDir()
@@ -92,7 +92,7 @@ func start(t *testing.T, job Job, env ...string) *launcher {
 }
 
 // lines reads n lines of output.
-func (l *launcher) lines(n int) []string {
+func (l *launched) lines(n int) []string {
 	l.t.Helper()
 	lines := make([]string, n)
 	for i := range lines {
@@ -104,7 +104,7 @@ func (l *launcher) lines(n int) []string {
 }
 
 // pids reads n lines of process ids.
-func (l *launcher) pids(n int) []int {
+func (l *launched) pids(n int) []int {
 	l.t.Helper()
 	var pids []int
 	for _, line := range l.lines(n) {
@@ -118,7 +118,7 @@ func (l *launcher) pids(n int) []int {
 }
 
 // finish checks the exit status and what stderr says, and returns the rest of stdout.
-func (l *launcher) finish(status int, stderr ...string) string {
+func (l *launched) finish(status int, stderr ...string) string {
 	l.t.Helper()
 	rest, _ := io.ReadAll(l.stdout)
 	_ = l.Wait()

@@ -150,13 +150,13 @@ func TestNoOrphans(t *testing.T) {
 	const script = `trap "" TERM HUP; sleep 1000 & echo $PPID $$ $! $(setsid sleep 1000 >/dev/null & echo $!)
 		until [ -e leave ]; do sleep 0.02; done`
 	for name, c := range map[string]struct {
-		end    func(l *launcher, supervisor int) error
+		end    func(l *launched, supervisor int) error
 		status int
 	}{
-		"launcher killed":   {func(l *launcher, _ int) error { return l.Process.Kill() }, -1},
-		"its group killed":  {func(l *launcher, _ int) error { return syscall.Kill(-l.Process.Pid, syscall.SIGKILL) }, -1},
-		"supervisor killed": {func(_ *launcher, pid int) error { return syscall.Kill(pid, syscall.SIGKILL) }, StatusFailed},
-		"ranks finish":      {func(l *launcher, _ int) error { return os.WriteFile(l.Dir+"/leave", nil, 0o600) }, StatusOK},
+		"launcher killed":   {func(l *launched, _ int) error { return l.Process.Kill() }, -1},
+		"its group killed":  {func(l *launched, _ int) error { return syscall.Kill(-l.Process.Pid, syscall.SIGKILL) }, -1},
+		"supervisor killed": {func(_ *launched, pid int) error { return syscall.Kill(pid, syscall.SIGKILL) }, StatusFailed},
+		"ranks finish":      {func(l *launched, _ int) error { return os.WriteFile(l.Dir+"/leave", nil, 0o600) }, StatusOK},
 	} {
 		t.Run(name, func(t *testing.T) {
 			l := start(t, shell(2, script))

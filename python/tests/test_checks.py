@@ -34,6 +34,7 @@ VARIABLES = {
     "one_connection": {"CUDA_DEVICE_MAX_CONNECTIONS": "1"},
     "memory": {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]},
     "nonblocking": {"TORCH_NCCL_USE_COMM_NONBLOCKING": "1"},
+    "hosts": {"TUTTI_HOST_ID": "%r"},
 }
 
 ON_GPU = "collectives streams training"
@@ -41,10 +42,11 @@ ON_GPU = "collectives streams training"
 # The longest come first.
 JOBS = [
     Job(CPU, 4, "collectives backend failures training"),
-    Job(CPU, 3, "collectives backend", "torchrun"),
+    Job(CPU, 3, "collectives backend", "torchrun hosts"),
     *(Job(world, 8, ON_GPU) for world in (DROP_IN, CUDA)),
     *(Job(world, 4, f"{ON_GPU} bound_device", "device_id one_connection") for world in (DROP_IN, CUDA)),
     Job(DROP_IN, 2, ON_GPU, "torchrun expandable"),
+    Job(DROP_IN, 2, ON_GPU, "hosts"),
     Job(CUDA, 2, ON_GPU, "expandable"),
     Job(CUDA, 3, "backend failures"),
     Job(DROP_IN, 2, "collectives streams bound_device", "device_id nonblocking"),

@@ -1,6 +1,7 @@
 """Ordinary programs, which know nothing of the tests."""
 
 import re
+import socket
 import sys
 from pathlib import Path
 
@@ -26,3 +27,17 @@ def test_accelerate(world):
     jobs.require_module("accelerate")
     output = jobs.run(jobs.tutti_run(world, 4, RANKS / "with_accelerate.py", *world)).expect(0)
     assert output.count(f"matches one process on {world.backend}") == 4
+
+
+def test_two_nodes_of_torchrun_survive_a_restart(tmp_path):
+    jobs.require(CPU)
+    with socket.socket() as reserved:  # PyTorch's store can listen beside it
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        launcher = [sys.executable, "-m", "torch.distributed.run", "--nnodes", 2, "--max-restarts", 3]
+        launcher += ["--master-addr", "127.0.0.1", "--master-port", reserved.getsockname()[1]]
+        first, second = ([*launcher, "--node-rank", i, RANKS / "restarted.py", tmp_path / "failed"] for i in range(2))
+        with jobs.started(first, TUTTI_HOST_ID="a") as node:
+            outputs = jobs.run(second, TUTTI_HOST_ID="b").expect(0), node.wait().expect(0)
+    assert "failing on purpose" in outputs[0]
+    assert all("sum 2.0" in output for output in outputs)

@@ -96,7 +96,7 @@ API(int, ncclCommInitRank, uintptr_t *comm, int size, tutti_id id, int rank) {
 API(int, ncclCommInitRankScalable, uintptr_t *comm, int size, int rank, int count, tutti_id *ids, void *config) {
   REQUIRE(ids);
   if (count < 1) return REFUSE(invalid_argument, "it needs one id or more, not %d", count);
-  return CORE(core_nccl_init, comm, size, ids, rank, config); /* on one machine the first is enough */
+  return CORE(core_nccl_init, comm, size, ids, rank, config); /* one meeting point is enough */
 }
 
 API(int, ncclCommInitAll, uintptr_t *comms, int count, int32_t *devices) {
