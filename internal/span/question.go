@@ -55,10 +55,10 @@ func encodeTestimony(t roster.Testimony, ok bool) []byte {
 	return append(encoded, t.Reason...)
 }
 
-// decodeTestimony refuses one that names a rank outside the communicator.
+// decodeTestimony refuses one that no call of the communicator can have left.
 func decodeTestimony(encoded []byte, size int) (t roster.Testimony, ok bool) {
 	n, err := binary.Decode(encoded, binary.LittleEndian, &t.Entry)
-	if err != nil || t.Signature.Root < 0 || int(t.Signature.Root) >= size {
+	if err != nil || t.Signature.Root < 0 || int(t.Signature.Root) >= size || t.Signature.Memory > call.Captured {
 		return t, false
 	}
 	t.Reason = string(encoded[n:])
