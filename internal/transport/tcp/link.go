@@ -3,6 +3,7 @@ package tcp
 import (
 	"errors"
 	"fmt"
+	"math/bits"
 
 	"golang.org/x/sys/unix"
 
@@ -11,9 +12,10 @@ import (
 )
 
 const (
-	// aheadBytes is how much a link reads before it knows where the bytes belong. A message that fits
-	// takes one read; the rest of a longer one goes straight to its place.
-	aheadBytes = 4<<10 + 512
+	// aheadBytes is how much a new link reads before it knows where the bytes belong. A message that
+	// fits takes one read; the rest of a longer one goes straight to its place.
+	aheadBytes = 1<<10 + slackBytes
+	slackBytes = 128 // so that a power of two fits with its frame
 	// turnBytes bounds one system call, so that the other direction and other peers get their turns.
 	turnBytes = 1 << 20
 )
@@ -139,6 +141,10 @@ func (k *link) take(into []byte, op *transport.Op) {
 	}
 	n := copy(into, k.ahead[frameBytes:])
 	k.ahead, k.shown = k.ahead[frameBytes+n:], false
+	// A second read costs more than a copy of an eager message, and its like will probably follow.
+	if len(into) <= transport.EagerBytes && frameBytes+len(into) > len(k.buffer) {
+		k.buffer = make([]byte, 1<<bits.Len(uint(len(into)-1))+slackBytes) // nothing is ahead
+	}
 	k.missing, k.receive = into, op
 	k.deliver(n)
 }
