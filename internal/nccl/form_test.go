@@ -151,7 +151,7 @@ func TestShrinkAndGrow(t *testing.T) {
 }
 
 func TestShrinkCanGiveUpTheParentsCalls(t *testing.T) {
-	each(t, processWorlds, 3, func(r *rank) {
+	each(t, append(processWorlds, fakeHosts), 3, func(r *rank) {
 		x := r.put(1)
 		if r.index > 0 {
 			r.do(call.AllReduce, x, x, 1, 0)

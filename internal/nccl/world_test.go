@@ -45,6 +45,7 @@ type world struct {
 	card      bool // the machine's GPU, or else a simulated one
 	processes bool
 	shuffle   uint64
+	hosts     bool // each rank is one
 }
 
 var (
@@ -52,12 +53,13 @@ var (
 	fakeQueues    = world{name: "fake-threads-with-a-queue-each", shuffle: 1}
 	fakeProcesses = world{name: "fake-processes", processes: true}
 	fakeShuffled  = world{name: "fake-processes-with-a-queue-each", processes: true, shuffle: 2}
+	fakeHosts     = world{name: "fake-hosts", processes: true, hosts: true}
 	cardThreads   = world{name: "card-threads", card: true}
 	cardProcesses = world{name: "card-processes", card: true, processes: true}
 
 	threadWorlds  = []world{fakeThreads, cardThreads}
 	processWorlds = []world{fakeProcesses, cardProcesses}
-	allWorlds     = slices.Concat(threadWorlds, processWorlds)
+	allWorlds     = slices.Concat(threadWorlds, processWorlds, []world{fakeHosts})
 	queueWorlds   = []world{fakeQueues, fakeShuffled, cardThreads, cardProcesses} // where streams overtake each other
 )
 
@@ -95,6 +97,9 @@ func apart(t *testing.T, worlds []world, size int, body func(r *rank)) {
 		t.Run(w.name, func(t *testing.T) {
 			if _, err := gpu.System(); w.card && err != nil {
 				t.Skip("needs a GPU:", err)
+			}
+			if w.hosts {
+				t.Setenv(settings.HostIDVariable, "%r")
 			}
 			if w == cardProcesses {
 				InProcesses(t, size, func(index int) {
