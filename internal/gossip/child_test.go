@@ -59,7 +59,7 @@ func child() {
 			}
 		case "settle":
 			for !m.settled() {
-				time.Sleep(5 * time.Millisecond)
+				time.Sleep(20 * time.Millisecond)
 			}
 			fmt.Println("ok settled")
 		case "ask":

@@ -166,7 +166,7 @@ func (c *cluster) running() []*member {
 
 func (c *cluster) until(m *member, what string, done func() bool) {
 	c.t.Helper()
-	for deadline := time.Now().Add(longWait); !done(); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(longWait); !done(); time.Sleep(3 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			c.t.Fatalf("rank %d waited in vain for %q, and saw %q", m.cfg.Rank, what, m.events())
 		}

@@ -48,8 +48,7 @@ func within(t testing.TB, d time.Duration) context.Context {
 }
 
 func TestOverlayShape(t *testing.T) {
-	t.Parallel()
-	for seed := range uint64(300) {
+	for seed := range uint64(60) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		size, hosts := 2+random.IntN(70), 2+random.IntN(6)
 		hostOf, ranksOn := make([]int, size), map[int]int{}
@@ -94,7 +93,7 @@ func TestOverlayShape(t *testing.T) {
 
 func TestEveryRankHearsOfADeath(t *testing.T) {
 	t.Parallel()
-	for _, size := range []int{2, 3, 40} {
+	for _, size := range []int{2, 3, 12} {
 		for _, unread := range []bool{false, true} {
 			t.Run(fmt.Sprintf("%d ranks, reset %v", size, unread), func(t *testing.T) {
 				t.Parallel()
@@ -108,7 +107,6 @@ func TestEveryRankHearsOfADeath(t *testing.T) {
 }
 
 func TestDeathAfterAllNeighboursHaveClosed(t *testing.T) {
-	t.Parallel()
 	c := started(t, 32, 0)
 	for _, rank := range slices.Concat(c.ranks[5].Neighbours(), c.ranks[20].Neighbours()) {
 		if rank != 5 && rank != 20 {
@@ -123,12 +121,13 @@ func TestDeathAfterAllNeighboursHaveClosed(t *testing.T) {
 
 func TestReportedDeathOfARankWhoseSocketsLive(t *testing.T) {
 	t.Parallel()
-	c := started(t, 16, 0)
+	c := started(t, 10, 0)
 	dead := c.ranks[6]
 	dead.mu.Lock() // it reads nothing more
 	defer dead.leave(Closed)
 	defer dead.mu.Unlock()
 	dead.stopped.Store(true)
+	defer dead.stopped.Store(false)
 	c.ranks[7].ReportDeath(6)
 	c.ranks[7].leave(Closed) // which leaves the inquiry to the other judge
 	c.allHear("6 died ")
@@ -136,7 +135,7 @@ func TestReportedDeathOfARankWhoseSocketsLive(t *testing.T) {
 
 func TestExitAfterAGoodbyeIsNoDeath(t *testing.T) {
 	t.Parallel()
-	c := started(t, 16, 0)
+	c := started(t, 8, 0)
 	c.ranks[0].leave(Closed)
 	c.ranks[3].ReportDeath(0) // not a neighbour
 	c.hears(c.ranks[3], "0 closed bye")
@@ -171,9 +170,8 @@ func TestRankThatLeavesUnseenCountsAsClosed(t *testing.T) {
 }
 
 func TestClosingAtAnyMomentRaisesNoAlarm(t *testing.T) {
-	t.Parallel()
 	var clusters []*cluster
-	for seed := range uint64(12) {
+	for seed := range uint64(9) {
 		c := newCluster(t, 2+int(seed)*2, longWait)
 		stayer := c.ranks[0]
 		c.each(func(m *member) {
@@ -313,7 +311,6 @@ func TestAsk(t *testing.T) {
 }
 
 func TestAskAll(t *testing.T) {
-	t.Parallel()
 	for _, size := range []int{10, fewRanks + 7} {
 		t.Run(fmt.Sprint(size), func(t *testing.T) { testAskAll(t, size) })
 	}

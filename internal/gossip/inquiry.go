@@ -61,6 +61,16 @@ func (n *Node) considerInquiry(f frame) (urgent bool) {
 		denied := len(f.payload) > 0 && n.unreachable[f.rank]
 		return n.fates[f.rank].standing == level && !denied && !n.closing
 	}
+	var conclude func()
+	conclude = func() {
+		switch {
+		case !open():
+		case n.peer(f.rank).unheard():
+			n.after(suspicionTime, conclude)
+		default:
+			n.learn(frame{kind: conclusion, rank: f.rank})
+		}
+	}
 	if !judge {
 		patience = inquiryLimit
 	}
@@ -74,9 +84,7 @@ func (n *Node) considerInquiry(f frame) (urgent bool) {
 			defer cancel()
 			n.poll(ctx)
 		}
-		if open() {
-			n.learn(frame{kind: conclusion, rank: f.rank})
-		}
+		conclude()
 	})
 	return true
 }

@@ -134,7 +134,7 @@ func (p *process) output() ([]string, []time.Time) {
 // await returns a rank's first line with a prefix, and when it came.
 func (j *job) await(rank int, prefix string) (string, time.Time) {
 	j.t.Helper()
-	for deadline := time.Now().Add(longWait); ; time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(longWait); ; time.Sleep(20 * time.Millisecond) {
 		lines, times := j.processes[rank].output()
 		if i := slices.IndexFunc(lines, func(line string) bool { return strings.HasPrefix(line, prefix) }); i >= 0 {
 			return lines[i], times[i]

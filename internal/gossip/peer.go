@@ -39,6 +39,12 @@ func (n *Node) peer(rank int) *peer {
 	return p
 }
 
+// unheard reports whether something from p waits for its reader. In a busy process timers overtake
+// readers, and no conclusion about p may.
+func (p *peer) unheard() bool {
+	return slices.ContainsFunc(p.links, func(l *link) bool { return readable(l.conn) })
+}
+
 // connect makes sure that there is a link to p, or will be.
 func (n *Node) connect(p *peer) {
 	if len(p.links) == 0 {

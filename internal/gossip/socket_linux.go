@@ -18,6 +18,15 @@ func writeNow(conn *net.TCPConn, b []byte) (nbytes int) {
 	return max(nbytes, 0)
 }
 
+// readable reports whether a read would return at once.
+func readable(conn *net.TCPConn) (yes bool) {
+	control(conn, func(fd int) {
+		ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+		yes = ready > 0
+	})
+	return yes
+}
+
 // howEnded reports whether the peer finished its stream in order, and whether our last bytes were
 // being retransmitted. A read's error cannot tell: after a write has met a reset, reads say io.EOF.
 func howEnded(conn *net.TCPConn) (finished, retransmitting bool) {

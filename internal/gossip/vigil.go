@@ -76,6 +76,11 @@ func (n *Node) tick() {
 	now, step := n.clock.elapsed, n.clock.step
 	verdictAfter := n.cfg.Timeout - 2*step
 
+	for _, p := range n.peers {
+		if n.silence(p) >= knockAfter*step && p.unheard() {
+			p.heard = now
+		}
+	}
 	switch silence := n.silence(n.peer(n.successor)); {
 	case silence < rollCallAfter*step:
 		n.roll = nil

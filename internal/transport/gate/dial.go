@@ -22,10 +22,6 @@ var (
 )
 
 const (
-	// A new attempt to connect replaces the old one before the kernel's retransmissions grow far
-	// apart, so that a healed network is soon noticed.
-	connectPatience = 1500 * time.Millisecond
-
 	firstPause = 5 * time.Millisecond
 	lastPause  = 250 * time.Millisecond
 )
@@ -106,7 +102,7 @@ func (g *Gate) connect(ctx context.Context, to netip.AddrPort) (*net.TCPConn, er
 	if to.Addr().IsLinkLocalUnicast() { // the peer's zone names an interface of its own host
 		to = netip.AddrPortFrom(to.Addr().WithZone(g.on.Name), to.Port())
 	}
-	dialer := net.Dialer{Timeout: connectPatience, KeepAlive: -1}
+	dialer := net.Dialer{KeepAlive: -1, Control: limitSYNs}
 	conn, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, to)
 	var errno syscall.Errno
 	switch {
@@ -114,7 +110,7 @@ func (g *Gate) connect(ctx context.Context, to netip.AddrPort) (*net.TCPConn, er
 		return conn, nil
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return nil, ErrRefused
-	case errors.As(err, &errno):
+	case errors.As(err, &errno) && errno != syscall.ETIMEDOUT:
 		return nil, errno
 	case ctx.Err() != nil, os.IsTimeout(err):
 		return nil, errNoResponse

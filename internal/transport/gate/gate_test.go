@@ -212,7 +212,7 @@ func TestDialOutlastsACut(t *testing.T) {
 	}
 	done := make(chan error)
 	go func() { done <- dial(longWait) }()
-	time.Sleep(connectPatience)
+	time.Sleep(3500 * time.Millisecond) // longer than one attempt
 	network.Heal()
 	if err := <-done; err != nil {
 		t.Error(err)

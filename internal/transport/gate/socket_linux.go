@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"os"
 	"strings"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -15,6 +16,15 @@ func readArrived(conn *net.TCPConn, b []byte) (n int) {
 		_ = raw.Control(func(fd uintptr) { n, _ = unix.Read(int(fd), b) }) // any failure means no bytes
 	}
 	return max(n, 0)
+}
+
+// limitSYNs has the kernel give up connecting before its retransmissions grow far apart, so that a new
+// attempt soon notices a healed network. A timer of our own would, on a busy machine, also end attempts
+// that have succeeded.
+func limitSYNs(_, _ string, raw syscall.RawConn) error {
+	return raw.Control(func(fd uintptr) {
+		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_SYNCNT, 1) // without it, only slower
+	})
 }
 
 // sourceToward asks the routing table which local address it would use. No packet is sent.
