@@ -17,7 +17,8 @@ import (
 	"github.com/tutti/tutti/internal/transport/shm"
 )
 
-// Presence says whether a rank can still take part. It changes once.
+// Presence says whether a rank can still take part. It changes once, except that a rank of
+// another host counts as Closed until it is known how it went.
 type Presence uint32
 
 // The states of a rank.
@@ -140,6 +141,8 @@ func (r *Roster) Departures() int { return int(r.board.departures.Load()) }
 func (r *Roster) Depart(rank int, how Presence) {
 	if r.presences[rank].CompareAndSwap(uint32(Present), uint32(how)) {
 		r.board.departures.Add(1)
+		r.ringAll()
+	} else if !r.IsLocal(rank) && r.presences[rank].CompareAndSwap(uint32(Closed), uint32(how)) {
 		r.ringAll()
 	}
 }
