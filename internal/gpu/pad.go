@@ -43,6 +43,9 @@ func (p *padPool) take(nbytes int) (*pad, error) {
 	p.mu.Lock()
 	if i := slices.IndexFunc(p.idle, func(d *pad) bool { return len(d.memory) == nbytes }); i >= 0 {
 		defer p.mu.Unlock()
+		if err := p.attachment.roster.Err(); err != nil {
+			return nil, err
+		}
 		d := p.idle[i]
 		p.idle, p.idleBytes = slices.Delete(p.idle, i, i+1), p.idleBytes-nbytes
 		return d, nil
@@ -70,7 +73,7 @@ func (p *padPool) create(nbytes int) (*pad, error) {
 	return d, nil
 }
 
-// give takes back a pad. One whose call has failed is never used again, as its communicator is not.
+// give takes back a pad. It may still have a job, but only if the communicator has failed.
 func (p *padPool) give(d *pad) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

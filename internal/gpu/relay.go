@@ -62,7 +62,7 @@ func (p *proxy) transfer(e *errand) (err error) {
 		err = r.receive()
 	}
 	if err != nil {
-		return p.roster.Raise(err) // before the pad is idle, since it may still have a job
+		return p.roster.Raise(err) // before the pad is given back
 	}
 	return nil
 }
