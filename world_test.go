@@ -57,7 +57,7 @@ var (
 	hostWorlds    = slices.Concat(oneHostWorlds, spanWorlds)
 	engineWorlds  = []world{fakeProcesses, cardProcesses}
 	gpuWorlds     = []world{fakeGoroutines, fakeProcesses, fakeMixed, cardGoroutines, cardProcesses}
-	allWorlds     = slices.Concat(hostWorlds, gpuWorlds)
+	allWorlds     = slices.Concat(hostWorlds, gpuWorlds, []world{fakeSpanProcesses})
 )
 
 var eachAlone = []int{}

@@ -130,6 +130,7 @@ func (g *Group) begin(ctx context.Context) bool {
 		c.order.mu.Lock()
 		for _, k := range p.calls {
 			c.number(k)
+			c.gpu.Numbered(k)
 		}
 		if len(p.collectives) > 0 {
 			p.turn = c.order.requestTurn()
