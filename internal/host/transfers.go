@@ -36,6 +36,9 @@ type Transfers struct {
 
 // A Batch is transfers that advance independently and are waited for together.
 type Batch struct {
+	// Steadfast lets transfers that a peer has seen outlive their context, rather than fail the communicator.
+	Steadfast bool
+
 	owner     *Transfers
 	transfers []transfer
 	pending   int         // guarded by owner.mu
@@ -139,7 +142,10 @@ func (t *Transfers) Wait(ctx context.Context, b *Batch) error {
 			err = t.park(ctx, &stall, b)
 		}
 		if err != nil {
-			return t.abandon(b, err)
+			if over, err := t.abandon(b, err); over {
+				return err
+			}
+			ctx = context.WithoutCancel(ctx)
 		}
 		if b.moved.Swap(false) {
 			stall = roster.Stall{}
@@ -186,27 +192,31 @@ func (b *Batch) signal() {
 	}
 }
 
-func (t *Transfers) abandon(b *Batch, err error) error {
+// abandon ends a batch after an error, unless that is steadfast and must go on.
+func (t *Transfers) abandon(b *Batch, err error) (over bool, _ error) {
 	t.lock()
 	defer t.mu.Unlock()
-	defer t.leave(b)
-	if b.pending == 0 {
-		return nil
-	}
-	var timeout *fault.TimeoutError
-	if t.roster.Err() != nil || !errors.As(err, &timeout) || timeout.Err == nil ||
-		slices.ContainsFunc(b.transfers, func(x transfer) bool { return x.seen && !x.finished }) {
-		if t.lane != nil {
-			defer t.lane.Abandon()
+	timeout, _ := errors.AsType[*fault.TimeoutError](err)
+	cancelled := t.roster.Err() == nil && timeout != nil && timeout.Err != nil
+	seen := slices.ContainsFunc(b.transfers, func(x transfer) bool { return x.seen && !x.finished })
+	switch {
+	case b.pending == 0:
+		err = nil
+	case cancelled && seen && b.Steadfast:
+		return false, nil
+	case cancelled && !seen:
+		for i := range b.transfers {
+			if x := &b.transfers[i]; !x.finished {
+				t.withdraw(x)
+			}
 		}
-		return t.roster.Raise(err) // after which advance does nothing
-	}
-	for i := range b.transfers {
-		if x := &b.transfers[i]; !x.finished {
-			t.withdraw(x)
+	default:
+		if err = t.roster.Raise(err); t.lane != nil { // from here on advance does nothing
+			t.lane.Abandon()
 		}
 	}
-	return err
+	t.leave(b)
+	return true, err
 }
 
 func (t *Transfers) finish(x *transfer) {

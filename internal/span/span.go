@@ -140,6 +140,7 @@ func (e *Engine) RunAt(ctx context.Context, k *call.Call, site Site) error {
 }
 
 // Transfer makes one send or receive of host memory, apart from those of Transfers.
+// Once the peer has seen it, only a failure ends it early.
 func (e *Engine) Transfer(ctx context.Context, k *call.Call) error {
 	if err := k.Check(e.roster.Rank, e.roster.Size()); err != nil {
 		return err
@@ -153,7 +154,7 @@ func (e *Engine) Transfer(ctx context.Context, k *call.Call) error {
 	return transfers.Wait(ctx, batch)
 }
 
-var batches = sync.Pool{New: func() any { return new(host.Batch) }}
+var batches = sync.Pool{New: func() any { return &host.Batch{Steadfast: true} }}
 
 // ReportDeath tells the other hosts of a rank of this one, whose children may keep its sockets open.
 func (e *Engine) ReportDeath(rank int) { e.news.node.ReportDeath(rank) }
