@@ -75,7 +75,11 @@ func (c *Collectives) agree(ctx context.Context, k *call.Call) error {
 	switch {
 	case isVariable(k.Kind):
 		return c.agreeOnCounts(ctx)
-	case c.hosts.leads() && (k.Kind.Rooted() || k.Kind == call.Barrier):
+	case !c.hosts.leads():
+	case k.Kind.Rooted() && len(c.hosts.ranks) == 2:
+		toRoot, atRoot := k.Kind == call.Reduce || k.Kind == call.Gather, c.hosts.hostOf[k.Signature.Root] == c.hosts.here
+		return c.wire.crossOneWay(ctx, toRoot == atRoot)
+	case k.Kind.Rooted() || k.Kind == call.Barrier:
 		return c.wire.barrier(ctx)
 	}
 	return nil

@@ -23,12 +23,12 @@ type executor struct {
 	schedules map[scheduleKey]*plan.Schedule
 
 	cuts
-	how       dtype.Reduction
-	slots     [numSlots]slot
-	ops       transport.Ops
-	receiving transport.Op
-	inbox     arena
-	late      []write // of Busy parts
+	how   dtype.Reduction
+	slots [numSlots]slot
+	ops   transport.Ops
+	lone  transport.Op // for what is waited for at once
+	inbox arena
+	late  []write // of Busy parts
 }
 
 const numSlots = 2
@@ -71,7 +71,7 @@ func (a *arena) take(nbytes int) []byte {
 	return a.memory[a.used-(nbytes+63)&^63:][:nbytes]
 }
 
-// run executes the schedule that the cuts were made for. After an error the lane is of no more use.
+// run executes the schedule that the cuts were made for.
 func (w *wire) run(ctx context.Context) (err error) {
 	steps := w.schedule.Steps
 	for first := 0; first < w.slices && err == nil; first += numSlots {
@@ -90,11 +90,10 @@ func (w *wire) run(ctx context.Context) (err error) {
 			}
 		}
 	}
-	if err != nil {
-		err = w.roster.Raise(err)
-		w.lane.Abandon()
+	if err == nil && w.unheard {
+		w.unheard, err = false, w.receive(ctx, w.leaderOf(1-w.hosts.here), nil)
 	}
-	return err
+	return w.conclude(err)
 }
 
 func (w *wire) startSlice(s *slot, slice int) {

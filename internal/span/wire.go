@@ -24,6 +24,7 @@ type wire struct {
 
 	subject roster.Subject
 	header  transport.Header
+	unheard bool // the other of two leaders has yet to show that it has made the call
 
 	// The current wait: for op or, if that is nil, for a message.
 	peer    [1]int
@@ -70,8 +71,8 @@ func (w *wire) receive(ctx context.Context, peer int, into []byte) error {
 			Remedy: "run the same version of Tutti on all hosts",
 		}
 	}
-	w.lane.Receive(peer, into, &w.receiving)
-	return w.await(ctx, peer, &w.receiving)
+	w.lane.Receive(peer, into, &w.lone)
+	return w.await(ctx, peer, &w.lone)
 }
 
 func (w *wire) await(ctx context.Context, peer int, op *transport.Op) error {
@@ -128,4 +129,24 @@ func (w *wire) Awaited() (roster.Subject, []int) {
 // barrier returns once all leaders have come this far.
 func (w *wire) barrier(ctx context.Context) error {
 	return w.runWhole(ctx, plan.Barrier, 0, nil, nil, dtype.Reduction{})
+}
+
+// crossOneWay takes the place of a barrier between two leaders, of which only one will send data. The
+// data speaks for the sender, and the receiver's word travels meanwhile.
+func (w *wire) crossOneWay(ctx context.Context, receives bool) error {
+	if w.unheard = !receives; w.unheard {
+		return nil
+	}
+	other := w.leaderOf(1 - w.hosts.here)
+	w.lane.Send(other, &w.header, nil, &w.lone)
+	return w.conclude(w.await(ctx, other, &w.lone))
+}
+
+// conclude passes on a result. After an error the lane is of no more use.
+func (w *wire) conclude(err error) error {
+	if err != nil {
+		err = w.roster.Raise(err)
+		w.lane.Abandon()
+	}
+	return err
 }
