@@ -15,8 +15,10 @@ from torch.futures import Future
 from tutti import _background
 from tutti._plan import Plan
 
-# Signal handlers run between slices of a wait.
+# Signal handlers run between slices of a wait, but only on the main thread. Each unfinished future
+# has a thread, and a thousand of those that woke as often would starve the rest.
 _SLICE_SECONDS = 0.1
+_QUIET_SLICE_SECONDS = 60
 
 
 class Progress(Protocol):
@@ -91,7 +93,9 @@ class Work(dist.Work):
 
     def await_outcome(self, seconds: float = math.inf) -> bool:
         deadline = time.monotonic() + seconds
-        while not self.poll(max(0, min(_SLICE_SECONDS, deadline - time.monotonic()))):
+        quiet = seconds == math.inf and threading.current_thread() is not threading.main_thread()
+        slice_ = _QUIET_SLICE_SECONDS if quiet else _SLICE_SECONDS
+        while not self.poll(max(0, min(slice_, deadline - time.monotonic()))):
             if time.monotonic() >= deadline:
                 return False
         return True

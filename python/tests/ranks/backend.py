@@ -257,6 +257,17 @@ def check_futures_are_independent(w):
     same(late.wait(), [torch.ones(1)])
 
 
+def check_thread_of_open_future_sleeps(w):
+    work = dist.irecv(torch.zeros(1), w.previous)
+    with mock.patch.object(work, "poll", wraps=work.poll) as poll:
+        future = work.get_future()
+        time.sleep(0.5)
+        assert poll.call_count <= 1
+    dist.barrier()
+    dist.send(torch.ones(1), w.next)
+    same(future.wait(), [torch.ones(1)])
+
+
 def check_dropped_work_keeps_its_tensor(w):
     if w.rank == 0:
         tensor = w.data(1_000_000)
