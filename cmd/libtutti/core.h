@@ -26,6 +26,7 @@ int core_place(caller *, uintptr_t comm, int *rank, int *size);
 int core_check(caller *, uintptr_t comm);
 int core_close(caller *, uintptr_t comm);
 int core_abort(caller *, uintptr_t comm);
+int core_report_failure(caller *);
 int core_run(caller *, uintptr_t comm, tutti_call *, size_t count);
 int core_refuse(caller *, uintptr_t comm, int32_t operation, char *reason);
 int core_start(caller *, uintptr_t comm, tutti_call *, size_t count, uintptr_t *request);

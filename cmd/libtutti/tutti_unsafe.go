@@ -26,7 +26,7 @@ func status(by *C.caller, err error) C.int {
 	if err != nil {
 		explain(by, err)
 	}
-	return C.int(capi.StatusOf(err))
+	return C.int(library.Returning(err))
 }
 
 //export core_join
@@ -73,6 +73,9 @@ func core_close(by *C.caller, comm C.uintptr_t) C.int {
 func core_abort(by *C.caller, comm C.uintptr_t) C.int {
 	return status(by, library.Abort(uintptr(comm)))
 }
+
+//export core_report_failure
+func core_report_failure(by *C.caller) C.int { return status(by, library.ReportFailure()) }
 
 //export core_run
 func core_run(by *C.caller, comm C.uintptr_t, calls *C.tutti_call, count C.size_t) C.int {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"sync/atomic"
 
 	"github.com/tutti/tutti/internal/core"
 	"github.com/tutti/tutti/internal/fault"
@@ -44,6 +45,7 @@ type Library struct {
 	Process
 	comms    Handles[comm]
 	requests Handles[request]
+	failure  atomic.Pointer[error] // the latest that was returned
 }
 
 // A Status is a tutti_status.

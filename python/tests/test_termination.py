@@ -31,6 +31,20 @@ def test_fault_ends_job_before_optimizer_step(world, fault, explanation):
     assert "finished step 1" not in output
 
 
+@in_worlds(CPU)
+def test_uncaught_failure_ends_job_before_any_rank_has_exited(world):
+    output = jobs.run(command(world, "slow")).expect(1)
+    assert re.search(r"the job failed: .*rank 1 gave 63.*ranks 0-2 had to be stopped", output)
+
+
+@in_worlds(CPU)
+def test_caught_failure_is_not_reported(world):
+    output = jobs.run(command(world, "recover")).expect(1)
+    assert output.count("recovered") == 3
+    assert "the job failed: first rank 2 exited with status 1" in output
+    assert "disagree" not in output
+
+
 @in_worlds(DROP_IN)
 def test_fault_holds_streams_when_nothing_ends_job(world):
     jobs.require(world)

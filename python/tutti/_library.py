@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 import struct
+from collections import deque
 from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint64, c_void_p
 from enum import IntEnum
 from pathlib import Path
@@ -18,6 +19,10 @@ class Status(IntEnum):
     OK = 0
     PENDING = 1
     ERROR_ARGUMENT = 2
+    ERROR_MISMATCH = 3
+    ERROR_PEER = 4
+    ERROR_TIMEOUT = 5
+    ERROR_DEVICE = 7
 
 
 class Type(IntEnum):
@@ -97,6 +102,7 @@ _PARAMETERS: dict[str, list[type]] = {
     "tutti_check": [c_void_p],
     "tutti_close": [c_void_p],
     "tutti_abort": [c_void_p],
+    "tutti_report_failure": [],
     "tutti_run": [c_void_p, c_char_p, c_size_t],
     "tutti_refuse": [c_void_p, c_int, c_char_p],
     "tutti_start": [c_void_p, c_char_p, c_size_t, POINTER(c_void_p)],
@@ -121,9 +127,17 @@ def load() -> ctypes.CDLL:
     return library
 
 
+_FAILURES = (Status.ERROR_MISMATCH, Status.ERROR_PEER, Status.ERROR_TIMEOUT, Status.ERROR_DEVICE)
+
+failures: deque[str] = deque(maxlen=1)
+"""The text of what tutti_report_failure would report, if anything."""
+
+
 def error_for(status: int) -> Exception:
     """Describe the failure of the call that this thread has just made."""
     text = load().tutti_last_error().decode(errors="replace")
+    if status in _FAILURES:
+        failures.append(text)
     return ValueError(text) if status == Status.ERROR_ARGUMENT else DistBackendError(text)
 
 

@@ -7,7 +7,7 @@ import sys
 import torch
 from torch.distributed import DistBackendError
 
-from tutti import _background, _cuda
+from tutti import _background, _cuda, _uncaught
 from tutti._communicator import Communicator
 from tutti._plan import Plan
 from tutti._work import Work
@@ -138,5 +138,6 @@ def _disown_all() -> None:
     _open.clear()
 
 
+_uncaught.install()
 atexit.register(_close_all)
 os.register_at_fork(after_in_child=_disown_all)

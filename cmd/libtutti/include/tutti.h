@@ -95,6 +95,12 @@ tutti_status tutti_close(tutti_comm *comm);
  * nothing from other ranks. */
 tutti_status tutti_abort(tutti_comm *comm);
 
+/* For a program that is giving up, but is slow to exit. Tells `tutti run` of the latest MISMATCH,
+ * PEER, TIMEOUT or DEVICE error that this process has got, and so starts the end of the job. It does
+ * nothing without such an error, under another launcher, or if the error is only that a rank has
+ * closed or aborted, since that rank's own exit will say more. */
+tutti_status tutti_report_failure(void);
+
 /* ---- Buffers ---- */
 
 typedef enum {

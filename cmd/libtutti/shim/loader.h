@@ -13,11 +13,11 @@ extern __thread caller this_caller;
 void *find_in_core(void *_Atomic *cache, const char *name);
 
 /* Calls a function of core.h for this thread, or gives the value of failure. */
-#define CALL_CORE(failure, name, ...)                         \
-  __extension__({                                             \
-    static void *_Atomic cache;                               \
-    __typeof__(&name) function = find_in_core(&cache, #name); \
-    function ? function(&this_caller, __VA_ARGS__) : failure; \
+#define CALL_CORE(failure, name, ...)                           \
+  __extension__({                                               \
+    static void *_Atomic cache;                                 \
+    __typeof__(&name) function = find_in_core(&cache, #name);   \
+    function ? function(&this_caller, ##__VA_ARGS__) : failure; \
   })
 
 /* Sets the thread's error, and returns code. */

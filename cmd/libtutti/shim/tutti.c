@@ -37,6 +37,7 @@ EXPORT tutti_status tutti_size(tutti_comm *comm, int *size) {
 EXPORT tutti_status tutti_check(tutti_comm *comm) { return CORE(core_check, (uintptr_t)comm); }
 EXPORT tutti_status tutti_close(tutti_comm *comm) { return comm ? CORE(core_close, (uintptr_t)comm) : TUTTI_OK; }
 EXPORT tutti_status tutti_abort(tutti_comm *comm) { return comm ? CORE(core_abort, (uintptr_t)comm) : TUTTI_OK; }
+EXPORT tutti_status tutti_report_failure(void) { return CORE(core_report_failure); }
 
 /* A count from a negative number would take the process down. */
 #define REQUIRE_CALLS()                                                                                   \

@@ -1,5 +1,7 @@
 """Programs that end in unusual ways: endings.py BACKEND DEVICE ENDING. Rank 1 is the odd one."""
 
+import atexit
+import contextlib
 import itertools
 import os
 import signal
@@ -39,6 +41,25 @@ def stay_held(w):
 
     steps = itertools.count()
     train_until("shape", w, expect_no_progress_in_second_step)
+
+
+def exit_slowly(w):
+    atexit.register(time.sleep, 1000)
+    try:
+        dist.all_reduce(w.data(63 if w.rank == 1 else 64), async_op=True).get_future().wait()
+    finally:
+        dist.destroy_process_group()
+
+
+def recover(w):
+    with contextlib.suppress(dist.DistBackendError):
+        dist.all_reduce(w.data(63 if w.rank == 1 else 64), group=dist.new_group())
+    time.sleep(1.5)  # longer than the launcher allows a job that has failed
+    dist.barrier()
+    print("recovered", flush=True)
+    dist.barrier()
+    if w.rank == 2:
+        raise KeyError("unrelated")
 
 
 def leave(w):
@@ -84,11 +105,8 @@ if __name__ == "__main__":
     backend, device, ending = sys.argv[1:]
     world = World(backend, device)
     world.join()
-    if ending == "leave":
-        leave(world)
-    elif ending == "held":
-        stay_held(world)
-    elif ending == "hang":
-        hang(world)
+    programs = {"leave": leave, "held": stay_held, "hang": hang, "slow": exit_slowly, "recover": recover}
+    if ending in programs:
+        programs[ending](world)
     else:
         train_until(ending, world)
