@@ -1,5 +1,6 @@
 // Package hotline lets a rank tell `tutti run` of a fault. A rank whose streams stay held after a
-// fault hangs instead of exiting, so the launcher would not otherwise learn of it.
+// fault hangs instead of exiting, and one that runs PyTorch takes seconds to exit, so the launcher
+// would otherwise learn of it late or never.
 //
 // A report is one datagram to an abstract Unix socket. Ranks work out its name from their
 // environment, which survives wrapper scripts as an inherited descriptor would not.

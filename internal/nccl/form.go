@@ -22,8 +22,7 @@ type birth struct {
 	config Config
 	parent *comm       // or nil, and then the GPU is given
 	device *gpu.Device // nil for the calling thread's
-	// join may return nil for a rank that only takes part in the making.
-	join func(context.Context, core.Config) (*core.Comm, error)
+	join   func(context.Context, core.Config) (*core.Comm, error)
 }
 
 func (l *Library) form(g *Group, b birth) error {
