@@ -41,6 +41,7 @@ func Contract(t *testing.T, factory Factory) {
 		{"Wake", testWake},
 		{"AbandonReceive", testAbandonReceive},
 		{"AbandonSend", testAbandonSend},
+		{"AbandonAndFree", testAbandonAndFree},
 		{"CloseDelivers", testCloseDelivers},
 		{"CloseIsBounded", testCloseIsBounded},
 		{"SendToClosed", testSendToClosed},

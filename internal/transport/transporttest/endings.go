@@ -55,6 +55,24 @@ func testAbandonSend(t *testing.T, factory Factory) {
 	}
 }
 
+// Both ranks' payloads are under way when one abandons them and frees its memory.
+func testAbandonAndFree(t *testing.T, factory Factory) {
+	memory, revoke := revocable(t, 2*huge)
+	a, b := greet(NewWorld(t, factory, 2))
+	sent := new(transport.Op)
+	a.Send(1, new(headerOf(0)), memory[:huge], sent)
+	b.Post(0, 1, huge)
+	a.see(1, 1, huge)
+	a.Receive(1, memory[huge:], new(transport.Op))
+	_, op := b.accept(0, 0, huge)
+	a.Abandon()
+	revoke()
+	Together(func() { a.poll(aWhile); a.Close(aWhile) }, func() { _ = b.AwaitBroken(0) })
+	if op.Done && !sent.Done { // a transport may have finished both in the background
+		t.Error("an abandoned message arrived whole")
+	}
+}
+
 // The rank that closes has unread input, and more comes while it does.
 func testCloseDelivers(t *testing.T, factory Factory) {
 	a, b := greet(NewWorld(t, factory, 2))

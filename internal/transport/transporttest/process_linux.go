@@ -93,3 +93,18 @@ func pin(n int) error {
 	}
 	return unix.SchedSetaffinity(0, &one)
 }
+
+// revocable returns memory, and a function after which any access to it faults, as after a free.
+func revocable(tb testing.TB, nbytes int) (memory []byte, revoke func()) {
+	tb.Helper()
+	memory, err := unix.Mmap(-1, 0, nbytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	tb.Cleanup(func() { _ = unix.Munmap(memory) })
+	return memory, func() {
+		if err := unix.Mprotect(memory, unix.PROT_NONE); err != nil {
+			tb.Error(err)
+		}
+	}
+}
