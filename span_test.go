@@ -2,12 +2,14 @@ package tutti_test
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"math"
 	"math/rand/v2"
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -177,4 +179,51 @@ func TestUCXGathersIntoMemoryThatIsFreedBetweenCalls(t *testing.T) {
 		}
 		equal(r, "whether an address was reused", len(addresses) < 3, true)
 	}, overUCX(t, "tcp"))
+}
+
+func TestShortSendsThatAreReceivedNeverWait(t *testing.T) {
+	each(t, []world{spanGoroutines}, 2, func(r *rank) {
+		for b, i := zeros[int8](r, 32<<10), 0; i < 40; i++ {
+			if r.index == 0 {
+				r.ok(r.Send(r.ctx, b, 1, 0))
+			}
+			if r.ok(r.Barrier(r.ctx)); r.index == 1 {
+				r.ok(r.Recv(r.ctx, b, 0, 0))
+			}
+		}
+	})
+}
+
+func TestAReceiveFromAnyRankGetsTheLastWordsOfAll(t *testing.T) {
+	each(t, []world{spanGoroutines, spanUneven}, 6, func(r *rank) {
+		b := zeros[int8](r, 1)
+		if r.index > 0 {
+			r.ok(r.Send(r.ctx, b, 0, 0))
+			return
+		}
+		time.Sleep(200 * time.Millisecond)
+		for range 5 {
+			must(r.RecvAny(r.ctx, b, 0))(r)
+		}
+		_, err := r.RecvAny(r.ctx, b, 0)
+		failsWith[*tutti.PeerError](r, err, "closed the communicator")
+	})
+}
+
+// One goroutine drives all transfers, and must not sleep while another's has more to send.
+func TestALongSendAdvancesWhileAnotherGoroutineWaits(t *testing.T) {
+	each(t, []world{spanGoroutines}, 2, func(r *rank) {
+		long, answer := zeros[int8](r, 128<<20/slowdown), zeros[int8](r, 1)
+		if r.index == 1 {
+			r.ok(r.Recv(r.ctx, long, 0, 0))
+			r.ok(r.Send(r.ctx, answer, 0, 1))
+			return
+		}
+		ctx, cancel := context.WithTimeout(r.ctx, 30*time.Second) // a nap for each piece would take longer
+		defer cancel()
+		waiting := r.Group().Recv(answer, 1, 1).Start(ctx)
+		time.Sleep(600 * time.Millisecond)
+		r.ok(r.Send(ctx, long, 1, 0))
+		r.ok(waiting.Wait())
+	})
 }

@@ -121,7 +121,12 @@ func (c *Comm) Drain() error {
 }
 
 // Revoke ends every call as Abort does, but leaves the freeing to a later Close or Abort.
-func (c *Comm) Revoke() { c.stop(fault.ErrAborted, roster.Aborted) }
+func (c *Comm) Revoke() {
+	if c.stop(fault.ErrAborted, roster.Aborted); c.span != nil { // whose goodbye must wait, since a shrink needs the gossip
+		revoked := &fault.PeerError{Peer: c.GlobalRank(), Cause: "aborted the communicator", Remedy: "see that rank's output for the cause", Left: true}
+		c.roster.Far.Announce(fault.Encode(revoked, c.GlobalRank()))
+	}
+}
 
 // Close waits for the calls queued on streams, ends all others and frees the communicator.
 // It returns a failure that no call has returned yet.

@@ -15,10 +15,11 @@ import (
 )
 
 // A peer on another host gets the messages of a pipe, over a lane. Every header also returns the
-// credit for whole sends, and an offer past the window is answered by one.
+// credit for whole sends; on a link that is otherwise one-way, a message of its own does.
 const (
-	farWindow = 256 << 10
-	farPiece  = 512 << 10
+	creditOnly = data + 1
+	farWindow  = 256 << 10
+	farPiece   = 512 << 10
 	// farPieces in flight keep the wire busy, and let an answer to the peer's offer in between.
 	farPieces = 2
 )
@@ -37,7 +38,9 @@ type network struct {
 
 type farLink struct {
 	received uint32   // the cost of the whole sends that have found their receives
+	credited uint32   // how much of that the peer has been told
 	flights  []flight // in order
+	vigil    roster.Vigil
 
 	// The message being received: into buffer, or if it is data, into the first filling receive.
 	receiving bool
@@ -89,7 +92,7 @@ func (b *Batch) Doze(ticket uint32, limit time.Duration) {
 	defer t.mu.Unlock()
 	t.dozing.Store(true) // before the look at wanting, so that one side sees the other
 	defer t.dozing.Store(false)
-	if b.pending == 0 || b.moved.Load() || t.wanting.Load() > 0 {
+	if b.pending == 0 || b.moved.Load() || t.wanting.Load() > 0 || b.Bell().Rung(ticket) {
 		return
 	}
 	if len(t.roster.Local) > 1 {
@@ -140,7 +143,7 @@ func (t *Transfers) progress() (moved bool) {
 
 func (t *Transfers) sendFar(l *link, e shm.Envelope, payload block, x *transfer) {
 	op := t.ops.Get()
-	t.header = encodeFar(e, l.far.received)
+	t.header, l.far.credited = encodeFar(e, l.far.received), l.far.received
 	t.lane.Send(l.peer, &t.header, payload.bytes(), op)
 	if x != nil {
 		x.rest = x.rest.cut(payload.nbytes, x.rest.nbytes)
@@ -151,7 +154,11 @@ func (t *Transfers) sendFar(l *link, e shm.Envelope, payload block, x *transfer)
 func (t *Transfers) announceFar(l *link, x *transfer) {
 	e := shm.Envelope{Kind: whole, Count: x.call.Signature.Count, Type: uint8(x.call.Signature.Type), Tag: int32(x.call.Tag)}
 	x.seen = true
-	if spent := l.spent + cost(x.rest.nbytes); x.rest.nbytes <= transport.EagerBytes && spent-l.credit <= farWindow {
+	short, spent := x.rest.nbytes <= transport.EagerBytes, l.spent+cost(x.rest.nbytes)
+	if short && spent-l.credit > farWindow {
+		t.readFar(l, true)
+	}
+	if short && spent-l.credit <= farWindow {
 		l.spent = spent
 		t.sendFar(l, e, x.rest, x)
 		t.land(l)
@@ -163,6 +170,13 @@ func (t *Transfers) announceFar(l *link, x *transfer) {
 	t.sendFar(l, e, block{}, nil)
 }
 
+// creditFar counts a whole send that has found its receive.
+func (t *Transfers) creditFar(l *link, nbytes int) {
+	if l.far.received += cost(nbytes); l.far.received-l.far.credited >= farWindow/2 {
+		t.sendFar(l, shm.Envelope{Kind: creditOnly}, block{}, nil)
+	}
+}
+
 // land ends the flights that are over.
 func (t *Transfers) land(l *link) (landed bool) {
 	for f := l.far; len(f.flights) > 0 && f.flights[0].op.Done; landed = true {
@@ -171,7 +185,6 @@ func (t *Transfers) land(l *link) (landed bool) {
 		if t.ops.Put(first.op); first.last {
 			t.finish(first.x)
 		} else if first.x != nil {
-			first.x.vigil = roster.Vigil{}
 			first.x.batch.moved.Store(true)
 		}
 	}
@@ -179,7 +192,7 @@ func (t *Transfers) land(l *link) (landed bool) {
 }
 
 func (t *Transfers) advanceFar(l *link) (moved bool) {
-	moved = t.readFar(l)
+	moved = t.readFar(l, t.anyRank > 0 && slices.Contains(t.peers, l.peer))
 	for _, x := range l.accepting {
 		t.sendFar(l, shm.Envelope{Kind: accept, ID: x.id}, block{}, nil)
 		l.filling = append(l.filling, x)
@@ -192,27 +205,31 @@ func (t *Transfers) advanceFar(l *link) (moved bool) {
 			l.accepted = slices.Delete(l.accepted, 0, 1)
 		}
 	}
-	return t.land(l) || moved
+	if moved = t.land(l) || moved; moved {
+		l.far.vigil = roster.Vigil{}
+	}
+	return moved
 }
 
-// readFar takes messages while something here waits for the peer, and at most one piece of data.
-func (t *Transfers) readFar(l *link) (read bool) {
+// readFar takes messages while something here waits for the peer, or anyway, and at most one piece of data.
+func (t *Transfers) readFar(l *link, anyway bool) (read bool) {
 	f := l.far
-	for f.receiving || ((l.listens() || (t.anyRank > 0 && slices.Contains(t.peers, l.peer))) && t.receiveFar(l)) {
+	for f.receiving || ((anyway || l.listens()) && t.receiveFar(l)) {
 		if !f.op.Done || t.roster.Err() != nil {
 			break
 		}
 		read, f.receiving = true, false
 		switch f.envelope.Kind {
+		case creditOnly:
 		case accept:
 			i := l.offerOf(f.envelope.ID)
 			l.accepted, l.offered = append(l.accepted, l.offered[i]), slices.Delete(l.offered, i, i+1)
 		case data:
 			x := l.filling[0]
-			x.vigil = roster.Vigil{}
 			if t.consume(x, f.nbytes); x.finished {
 				l.filling = slices.Delete(l.filling, 0, 1)
 			}
+			f.vigil = roster.Vigil{}
 			return true
 		default:
 			t.arrive(l, &f.envelope, f.buffer[:f.nbytes])
@@ -253,7 +270,7 @@ func (l *link) expects(e *shm.Envelope, nbytes int) bool {
 	switch element := dtype.Type(e.Type); e.Kind {
 	case whole:
 		return element.Valid() && nbytes <= transport.EagerBytes && e.Count <= transport.EagerBytes && nbytes == int(e.Count)*element.Size()
-	case offer:
+	case offer, creditOnly:
 		return element.Valid() && nbytes == 0
 	case accept:
 		return nbytes == 0 && l.offerOf(e.ID) >= 0
@@ -261,20 +278,34 @@ func (l *link) expects(e *shm.Envelope, nbytes int) bool {
 	return e.Kind == data && len(l.filling) > 0 && nbytes <= l.filling[0].rest.nbytes
 }
 
-// missedFar corrects the roster's word on who is gone for a transfer with other hosts, from which
-// messages may still be on their way.
-func (t *Transfers) missedFar(x *transfer, gone int) (int, error) {
-	r, subject := t.roster, x.subject()
-	peer := int(subject.Signature.Root)
-	if peer == call.AnyRank && r.Spans() {
-		if gone < 0 {
-			r.Far.Suspect(subject)
-			return gone, nil
+// lost returns an error if a transfer can never finish, unless a last look at the links finishes it.
+func (t *Transfers) lost(subject roster.Subject) error {
+	r, peer := t.roster, int(subject.Signature.Root)
+	gone := r.Missed(subject.Signature)
+	switch {
+	case r.Spans() && r.Fatal() >= 0: // no message can help
+	case r.Spans() && peer == call.AnyRank && gone < 0:
+		r.Far.Suspect(subject)
+	case peer != call.AnyRank && !r.IsLocal(peer):
+		return t.lostFar(peer, subject)
+	case r.Spans() && peer == call.AnyRank: // all have left, but their messages may still be on the way
+		for rank := range r.Size() {
+			if !r.IsLocal(rank) && t.lostFar(rank, subject) == nil {
+				return nil
+			}
 		}
-		peer = gone
 	}
-	if peer == call.AnyRank || r.IsLocal(peer) || (gone >= 0 && gone != peer) {
-		return gone, nil
+	if gone >= 0 {
+		return r.Departure(gone, r.Label(subject))
 	}
-	return -1, r.Lost(&x.vigil, peer, t.lane.Broken(peer), subject)
+	return nil
+}
+
+func (t *Transfers) lostFar(peer int, subject roster.Subject) error {
+	l := t.linkTo(peer)
+	if t.readFar(l, true) { // which is also how the end of a connection is found
+		t.roster.Inbox(t.roster.Rank).Ring()
+		return nil
+	}
+	return t.roster.Lost(&l.far.vigil, peer, t.lane.Broken(peer), subject)
 }

@@ -9,7 +9,7 @@ import (
 )
 
 func FuzzHeadersFromOtherHosts(f *testing.F) {
-	for kind := range uint8(data + 1) {
+	for kind := range uint8(creditOnly + 1) {
 		header := encodeFar(shm.Envelope{Kind: kind, Type: uint8(dtype.Int32), Count: 2, ID: 9}, 1)
 		f.Add(header[:], 0)
 		f.Add(header[:], 8)
@@ -24,7 +24,8 @@ func FuzzHeadersFromOtherHosts(f *testing.F) {
 			return
 		}
 		fits := map[uint8]bool{
-			whole: nbytes <= transport.EagerBytes && uint64(nbytes) >= e.Count, offer: nbytes == 0, accept: e.ID == 9, data: nbytes <= room,
+			whole: nbytes <= transport.EagerBytes && uint64(nbytes) >= e.Count, offer: nbytes == 0, creditOnly: nbytes == 0,
+			accept: e.ID == 9, data: nbytes <= room,
 		}
 		if !fits[e.Kind] {
 			t.Errorf("%+v with %d bytes passed", e, nbytes)

@@ -338,7 +338,7 @@ func (t *Transfers) match(l *link, x *transfer, envelope *shm.Envelope, payload 
 		return
 	}
 	if t.fill(x, payload); l.far != nil {
-		l.far.received += cost(len(payload))
+		t.creditFar(l, len(payload))
 	} else {
 		l.in.AddCredit(cost(len(payload)))
 	}

@@ -54,7 +54,6 @@ type transfer struct {
 	rest     block // what is still to be copied
 	id       uint32
 	source   uint64 // an offered send's address in its own process
-	vigil    roster.Vigil
 	pulling  bool
 	seen     bool // by the peer, or matched with it: too late to withdraw
 	finished bool
@@ -255,16 +254,14 @@ func (b *Batch) Obstacle() error {
 			if x.finished {
 				continue
 			}
-			gone, err := t.missedFar(x, t.roster.Missed(x.subject().Signature))
-			if err != nil {
-				return err
-			} else if gone < 0 {
+			err := t.lost(x.subject())
+			if err == nil {
 				continue
 			}
 			for !x.finished && t.advance() { //nolint:revive // takes in what the rank wrote before it left
 			}
 			if !x.finished {
-				return t.roster.Departure(gone, t.roster.Label(x.subject()))
+				return err
 			}
 		}
 	}

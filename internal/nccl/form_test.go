@@ -184,6 +184,18 @@ func TestARevokedCommunicatorOnlyBegetsOthers(t *testing.T) {
 	})
 }
 
+func TestARevokeEndsThePeersCalls(t *testing.T) {
+	each(t, allWorlds, 2, func(r *rank) {
+		x := r.put(1)
+		if r.meet("both have formed"); r.index == 0 {
+			r.ok(r.Revoke(r.comm, 0))
+		} else {
+			r.failsAndHolds(r.call(call.AllReduce, x, x, 1, 0), nccl.RemoteError, "rank 0 aborted")
+		}
+		r.meet("the end")
+	})
+}
+
 func TestSuspendFinalizeAndDestroy(t *testing.T) {
 	each(t, allWorlds, 2, func(r *rank) {
 		x := r.put(1)

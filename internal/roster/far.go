@@ -74,8 +74,9 @@ func (r *Roster) sleep(g Goal, bell *shm.Bell, ticket uint32, limit time.Duratio
 const (
 	// watchAfter keeps ordinary waits from opening connections.
 	watchAfter = 50 * time.Millisecond
-	// settleTime lets what a rank sent before it left arrive after the news.
-	settleTime = 250 * time.Millisecond
+	// These let what a rank sent before it left arrive after the news, if its connection is not seen to
+	// end. That of a rank that closes nearly always is, and only such a rank can be healthy.
+	settleTime, closeTime = 250 * time.Millisecond, 10 * time.Second
 	// newsTime lets the news of a departure arrive after the end of the connection.
 	newsTime = 2 * time.Second
 )
@@ -97,8 +98,12 @@ func (r *Roster) Lost(v *Vigil, peer int, broken error, s Subject) error {
 		r.Far.Watch(peer)
 	}
 	_, undialled := errors.AsType[*gate.DialError](broken)
+	patience := settleTime
+	if r.Presence(peer) == Closed {
+		patience = closeTime
+	}
 	switch {
-	case left && (broken != nil || now.Sub(v.ended) > settleTime):
+	case left && (broken != nil || now.Sub(v.ended) > patience):
 		if crashed := r.crashed(); crashed >= 0 && !s.Signature.Kind.IsTransfer() { // which the peer may only have answered
 			peer = crashed
 		}

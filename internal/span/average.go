@@ -16,8 +16,11 @@ func headroom(t dtype.Type, ranks int) float64 {
 	if t != dtype.Float16 && t != dtype.Float8E4M3 && t != dtype.Float8E5M2 {
 		return 1
 	}
-	const smallestE4M3 = 9 // its exponent, negated
-	return float64(int(1) << min(bits.Len(uint(ranks-1)), smallestE4M3))
+	shift := bits.Len(uint(ranks - 1))
+	if t == dtype.Float8E4M3 {
+		shift = min(shift, 9) // which makes its smallest number
+	}
+	return float64(int(1) << shift)
 }
 
 // scalesInputs reports whether a call multiplies its inputs before they meet.

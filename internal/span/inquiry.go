@@ -37,7 +37,7 @@ type suspicion struct {
 }
 
 func (n *news) Suspect(s roster.Subject) {
-	if n.isDue(s) {
+	if (s.Seq > 0 || s.Signature.Root == call.AnyRank) && n.isDue(s) { // the library's own calls have no number, and are in no log
 		n.open(suspicion{subject: s})
 	}
 }
@@ -133,17 +133,17 @@ func (n *news) neighbourDiffers(ctx context.Context, seq uint64) bool {
 func (n *news) vote(ctx context.Context, seq uint64, otherwise error) error {
 	r := n.roster
 	var signatures []call.Signature
-	for rank, answer := range n.node.AskAll(ctx, question{Number: seq}.encode()) {
+	answers := n.node.AskAll(ctx, question{Number: seq}.encode())
+	for rank, answer := range answers {
 		switch t, ok := decodeTestimony(answer, r.Size()); {
 		case ok && t.Refused:
 			return r.RefusedBy(rank, t)
 		case ok:
 			signatures = append(signatures, t.Signature)
-		case answer == nil:
-			n.Watch(rank) // it may have left
 		}
 	}
 	if len(signatures) < r.Size() {
+		n.Watch(slices.IndexFunc(answers, func(answer []byte) bool { return len(answer) == 0 })) // it may have left
 		return nil
 	}
 	if err := call.Compare(seq, signatures, r.Global); err != nil {

@@ -77,12 +77,14 @@ func (e *Engine) ExchangeCards(ctx context.Context, name uint64, card []byte, me
 		for i, rank := range members {
 			if len(answers[rank]) > 0 {
 				cards[i] = answers[rank]
-			} else if answers[rank] == nil {
-				e.news.Watch(rank) // so that the caller hears if it has gone
 			}
 		}
-		if !slices.ContainsFunc(cards, func(card []byte) bool { return card == nil }) {
+		missing := slices.IndexFunc(cards, func(card []byte) bool { return card == nil })
+		if missing < 0 {
 			return cards
+		}
+		if answers[members[missing]] == nil { // so that the caller hears if it has gone; each watch is a connection
+			e.news.Watch(members[missing])
 		}
 		select {
 		case <-ctx.Done():

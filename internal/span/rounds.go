@@ -38,8 +38,11 @@ func (c *Collectives) pieceBytes() int {
 	default:
 		piece /= size
 	}
-	return cmp.Or(piece&^63, piece)
+	return cmp.Or(piece&^63, piece&^7, piece)
 }
+
+// roundsPerMeeting shows ranks whose site does nothing that a long call is advancing.
+const roundsPerMeeting = 32
 
 // runRounds has the site fetch the next round and deliver the last while the leaders exchange one.
 func (c *Collectives) runRounds(ctx context.Context, site Site) error {
@@ -66,7 +69,10 @@ func (c *Collectives) runRounds(ctx context.Context, site Site) error {
 		if exchanges && c.hosts.leads() {
 			err = c.exchange(ctx, i, staging)
 		}
-		if err = cmp.Or(err, site.Wait(ctx)); err != nil {
+		if err = cmp.Or(err, site.Wait(ctx)); err == nil && i%roundsPerMeeting == roundsPerMeeting-1 {
+			err = c.local.Meet(ctx, c.wire.subject)
+		}
+		if err != nil {
 			return err
 		}
 	}

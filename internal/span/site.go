@@ -22,7 +22,7 @@ type Move struct {
 	Rank   int
 	Buffer int // an index into the call's Srcs or Dsts if it has that list, and otherwise 0
 	Offset int // in that buffer
-	At     int // in staging memory; a multiple of the element size, like Offset
+	At     int // in staging memory; in a reduction a multiple of the element size, like Offset
 	Bytes  int
 }
 

@@ -140,7 +140,7 @@ func (e *Engine) RunAt(ctx context.Context, k *call.Call, site Site) error {
 }
 
 // Transfer makes one send or receive of host memory, apart from those of Transfers.
-// Once the peer has seen it, only a failure ends it early.
+// A receive from any rank that has found its sender outlives ctx, so cancelling one never fails the communicator.
 func (e *Engine) Transfer(ctx context.Context, k *call.Call) error {
 	if err := k.Check(e.roster.Rank, e.roster.Size()); err != nil {
 		return err
@@ -148,13 +148,14 @@ func (e *Engine) Transfer(ctx context.Context, k *call.Call) error {
 	transfers, batch := e.onGPU().transfers, batches.Get().(*host.Batch)
 	defer batches.Put(batch)
 	defer batch.Reset()
+	batch.Steadfast = k.From != nil
 	if batch.Add(k); transfers.Post(batch) {
 		return nil
 	}
 	return transfers.Wait(ctx, batch)
 }
 
-var batches = sync.Pool{New: func() any { return &host.Batch{Steadfast: true} }}
+var batches = sync.Pool{New: func() any { return new(host.Batch) }}
 
 // ReportDeath tells the other hosts of a rank of this one, whose children may keep its sockets open.
 func (e *Engine) ReportDeath(rank int) { e.news.node.ReportDeath(rank) }

@@ -51,5 +51,8 @@ func (b *Bell) Disarm() { b.sleepers.Add(math.MaxUint32) }
 func (b *Bell) Sleep(ticket uint32, limit time.Duration) bool {
 	timeout := unix.NsecToTimespec(int64(limit))
 	futexSleep(&b.rings, ticket, &timeout)
-	return b.rings.Load() != ticket
+	return b.Rung(ticket)
 }
+
+// Rung reports whether the bell has rung since Arm.
+func (b *Bell) Rung(ticket uint32) bool { return b.rings.Load() != ticket }
