@@ -18,9 +18,9 @@ type Collectives struct {
 	counts counts
 
 	// The current call.
-	call    *call.Call
-	longest int     // the bytes of its longest block on any rank
-	blocks  []block // by host
+	call    call.Call // a copy, so that the caller's can stay on its stack
+	longest int       // the bytes of its longest block on any rank
+	blocks  []block   // by host
 	rounds
 }
 
@@ -47,7 +47,7 @@ func (c *Collectives) Run(ctx context.Context, k *call.Call) error {
 	if err == nil {
 		err = c.runDirect(ctx)
 	}
-	c.call = nil
+	c.call = call.Call{}
 	return err
 }
 
@@ -59,7 +59,7 @@ func (c *Collectives) runAt(ctx context.Context, k *call.Call, site Site) error 
 	if err == nil && (k.Kind == call.Barrier || site != Site(&c.site)) { // whose last Wait was a meeting
 		err = c.local.Meet(ctx, c.wire.subject)
 	}
-	if c.call = nil; err != nil {
+	if c.call = (call.Call{}); err != nil {
 		return c.wire.roster.Raise(err)
 	}
 	return nil
@@ -68,7 +68,7 @@ func (c *Collectives) runAt(ctx context.Context, k *call.Call, site Site) error 
 // agree begins a call. Where its data alone would not tell every rank that all have made it, a barrier does.
 func (c *Collectives) agree(ctx context.Context, k *call.Call) error {
 	c.wire.begin(k)
-	c.call, c.longest = k, k.Signature.BlockBytes()
+	c.call, c.longest = *k, k.Signature.BlockBytes()
 	if err := c.local.Meet(ctx, c.wire.subject); err != nil {
 		return err
 	}
@@ -97,7 +97,7 @@ func between(s call.Signature) dtype.Reduction {
 
 // runDirect runs the plan on the caller's own buffers.
 func (c *Collectives) runDirect(ctx context.Context) (err error) {
-	k, w, n := c.call, c.wire, c.longest
+	k, w, n := &c.call, c.wire, c.longest
 	dst, src, root := k.Dst.HostBytes(), k.Src.HostBytes(), int(k.Signature.Root)
 	if !k.Dst.Given {
 		dst = nil

@@ -37,7 +37,7 @@ func bytesOf(words []uint64) []byte {
 
 // agreeOnCounts follows a meeting, so nobody still reads the tables of an earlier call.
 func (c *Collectives) agreeOnCounts(ctx context.Context) error {
-	k, expects, sends := c.call, c.counts.expects(c.hosts.place), c.counts.sends(c.hosts.place)
+	k, expects, sends := &c.call, c.counts.expects(c.hosts.place), c.counts.sends(c.hosts.place)
 	for rank := range expects {
 		if expects[rank], sends[rank] = uint64(k.Dsts[rank].Count), uint64(k.Src.Count); k.Kind == call.AllToAllV {
 			sends[rank] = uint64(k.Srcs[rank].Count)

@@ -16,7 +16,7 @@ type hostSite struct {
 func (s *hostSite) Staging() []byte { return s.staging }
 
 func (s *hostSite) Start(ctx context.Context, deliveries, fetches []Move, how dtype.Reduction) error {
-	k, me := s.call, s.wire.roster.Rank
+	k, me := &s.call, s.wire.roster.Rank
 	for _, m := range deliveries {
 		if m.Rank == me || m.Rank == AllRanks {
 			copy(m.in(&k.Dst, k.Dsts), s.staging[m.At:])

@@ -97,7 +97,7 @@ func (c *Collectives) within() dtype.Reduction {
 }
 
 func (c *Collectives) exchange(ctx context.Context, index int, staging []byte) (err error) {
-	k, r := c.call, &c.recent[index%3]
+	k, r := &c.call, &c.recent[index%3]
 	collective, root := plans[k.Kind], c.hosts.hostOf[k.Signature.Root]
 	switch longest := lengthAt(c.longest, index*c.piece, c.piece) * c.hosts.widest; k.Kind {
 	case call.AllReduce, call.Reduce, call.Broadcast:
@@ -184,7 +184,7 @@ func (p *planner) whole() {
 }
 
 func (p *planner) blockPerRank() {
-	k, r, root := p.call, p.round, p.ifHere(int(p.call.Signature.Root))
+	k, r, root := &p.call, p.round, p.ifHere(int(p.call.Signature.Root))
 	for _, ranks := range p.hosts.ranks {
 		start := p.at
 		for _, rank := range ranks {
