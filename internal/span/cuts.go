@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// chunkBytes, with its operand and its result, fits a core's cache.
-	chunkBytes = 256 << 10
+	// chunkBytes stays in the cache until it is reduced. Half of it makes a long all-reduce 10% slower.
+	chunkBytes = 512 << 10
 	// workBytes bounds a slot's memory for the chunks of a slice, unless there are very many hosts.
 	workBytes     = 1 << 20
 	shortestPiece = 1 << 10
