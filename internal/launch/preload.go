@@ -56,16 +56,5 @@ func (env environment) preload(path string) error {
 		path = fmt.Sprintf("/proc/%d/fd/%d/%s", os.Getpid(), folder, filepath.Base(path))
 	}
 	env[preloadVariable] = strings.TrimSuffix(path+":"+env[preloadVariable], ":")
-	env.hookAllocator()
 	return nil
-}
-
-// hookAllocator makes PyTorch register each segment of GPU memory and deregister it before a free,
-// so that the engine's mapping never keeps freed memory alive. The cudaMallocAsync allocator refuses that.
-func (env environment) hookAllocator() {
-	const hook, olderName = "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
-	chosen := env[hook] != "" || env[olderName] != ""
-	if !chosen && !strings.Contains(env["PYTORCH_CUDA_ALLOC_CONF"]+" "+env["PYTORCH_ALLOC_CONF"], "cudaMallocAsync") {
-		env[hook] = "1"
-	}
 }

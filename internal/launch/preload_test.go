@@ -46,27 +46,6 @@ func TestWhenTheDropInIsPreloaded(t *testing.T) {
 	}
 }
 
-func TestTheAllocatorHookComesWithTheDropIn(t *testing.T) {
-	const hook = "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
-	for inherited, want := range map[string]string{
-		"":          "1",
-		hook + "=0": "0",
-		"NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK=0":        "",
-		"PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True": "1",
-		"PYTORCH_CUDA_ALLOC_CONF=backend:cudaMallocAsync":  "",
-		"PYTORCH_ALLOC_CONF=backend:cudaMallocAsync":       "",
-	} {
-		env := jobEnvironment(Job{}, []string{inherited})
-		must(t, env.preload("/lib/libnccl.so.2"))
-		if env[hook] != want {
-			t.Errorf("with %q the hook is %q, want %q", inherited, env[hook], want)
-		}
-	}
-	if got := variables(Job{Ranks: 1}, 0)[hook]; got != "" {
-		t.Errorf("without the drop-in the hook is %q", got)
-	}
-}
-
 func TestEightRanksOnOneGPU(t *testing.T) {
 	home, _ := fakeHome(t, "with a space: and a colon")
 	job := shell(8, `echo "device $LOCAL_RANK of $CUDA_VISIBLE_DEVICES, $(cat $LD_PRELOAD)"`)

@@ -34,6 +34,7 @@ VARIABLES = {
     "one_connection": {"CUDA_DEVICE_MAX_CONNECTIONS": "1"},
     "memory": {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]},
     "nonblocking": {"TORCH_NCCL_USE_COMM_NONBLOCKING": "1"},
+    "hook": {"TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK": "1"},
     "hosts": {"TUTTI_HOST_ID": "%r"},
 }
 
@@ -50,7 +51,8 @@ JOBS = [
     Job(CUDA, 2, ON_GPU, "expandable"),
     Job(CUDA, 3, "backend failures"),
     Job(DROP_IN, 2, "collectives streams bound_device", "device_id nonblocking"),
-    Job(DROP_IN, 2, "full_card memory", "memory"),
+    Job(DROP_IN, 2, "memory", "memory"),
+    Job(DROP_IN, 2, "full_card", "memory hook"),
     Job(CUDA, 2, "memory", "memory"),
 ]
 

@@ -1,4 +1,4 @@
-"""For the drop-in under `tutti run`, which has PyTorch deregister memory before it frees it."""
+"""For the drop-in with the allocator hook, by which PyTorch deregisters memory before it frees it."""
 
 import torch
 import torch.distributed as dist
