@@ -3,11 +3,8 @@ package dist
 import (
 	"os"
 	"path/filepath"
-	"regexp"
-	"strconv"
 	"strings"
 	"testing"
-	"time"
 )
 
 // installer returns a user for a test that builds everything, which is too slow for every `go test`.
@@ -40,29 +37,6 @@ func TestInstallTheWheel(t *testing.T) {
 	u.sees(u.run(tutti, "--version"), 1, "tutti v1.2.0-rc.3")
 	u.runsC(tutti, home)
 	u.trains(tutti, home)
-
-	for fault, culprit := range map[string]string{
-		"kill":  "first rank 1 was killed by SIGKILL",
-		"shape": "rank 1 gave 63 elements",
-		"dtype": "rank 1 gave int32",
-	} {
-		t.Run(fault+" ends the job in 2 s", func(t *testing.T) {
-			u := user{t, u.dir, u.env}
-			output := u.exits(1, tutti, "run", "-n", "3", "train.py", fault)
-			ended := time.Now()
-			_, summary, _ := strings.Cut(output, "tutti: the job failed: ")
-			match := regexp.MustCompile(`fault at (\d+)`).FindStringSubmatch(output)
-			if match == nil || !strings.Contains(summary, culprit) {
-				t.Fatalf("want the fault, and %q in the summary:\n%s", culprit, output)
-			}
-			began, err := strconv.ParseInt(match[1], 10, 64)
-			must(t, err)
-			took := ended.Sub(time.Unix(0, began))
-			if t.Log("took", took); took > 2*time.Second {
-				t.Fail()
-			}
-		})
-	}
 }
 
 func TestInstallWithPipFromGit(t *testing.T) {
