@@ -112,6 +112,19 @@ func (a *attempt) travel(ctx context.Context, id *ID, addresses []netip.Addr, re
 // dialAll dials the targets at once, since some may lead nowhere. Once a machine has answered, the
 // others get a little longer, so that ranks agree on a network by its order and not by a race.
 func dialAll(ctx context.Context, targets []string, timeout time.Duration) ([]*net.TCPConn, []error) {
+	conns, errs := dialEach(ctx, targets, timeout)
+	// Rank 0 may have begun to listen between two of the dials.
+	first := slices.IndexFunc(conns, func(conn *net.TCPConn) bool { return conn != nil })
+	for i := range max(first, 0) {
+		if errors.Is(errs[i], syscall.ECONNREFUSED) {
+			again, err := dialEach(ctx, targets[i:i+1], grace)
+			conns[i], errs[i] = again[0], err[0]
+		}
+	}
+	return conns, errs
+}
+
+func dialEach(ctx context.Context, targets []string, timeout time.Duration) ([]*net.TCPConn, []error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	conns, errs := make([]*net.TCPConn, len(targets)), make([]error, len(targets))
