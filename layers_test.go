@@ -12,15 +12,16 @@ import (
 // layers lists the packages from the top down. A package takes in those beneath its folder.
 var layers = [][]string{
 	{"cmd", "examples"},
-	{"internal/launch", "internal/bench", "internal/dist", "internal/capi", "internal/nccl", "internal/ranktest"},
-	{"sim"},
+	{"internal/launch", "internal/bench", "internal/dist", "internal/capi", "internal/nccl", "internal/ranktest",
+		"internal/doctor"},
+	{"sim", "ep"},
 	{"."},
 	{"internal/core"},
 	{"internal/host", "internal/gpu", "internal/span"},
 	{"internal/transport", "internal/bootstrap", "internal/regcache", "internal/recorder", "internal/roster", "internal/hotline",
 		"internal/gossip", "internal/launcher", "internal/tcpstore"},
 	{"mesh", "internal/plan", "internal/call", "internal/dtype", "internal/simd", "internal/cuda", "internal/fault", "internal/settings",
-		"internal/transcript", "internal/netnstest"},
+		"internal/transcript", "internal/netnstest", "internal/debuglog", "internal/dump"},
 }
 
 func layerOf(t *testing.T, dir string) int {
