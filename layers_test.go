@@ -21,7 +21,8 @@ var layers = [][]string{
 	{"internal/transport", "internal/bootstrap", "internal/regcache", "internal/recorder", "internal/roster", "internal/hotline",
 		"internal/gossip", "internal/launcher", "internal/tcpstore"},
 	{"mesh", "internal/plan", "internal/call", "internal/dtype", "internal/simd", "internal/cuda", "internal/fault", "internal/settings",
-		"internal/transcript", "internal/netnstest", "internal/debuglog", "internal/dump"},
+		"internal/transcript", "internal/netnstest", "internal/debuglog", "internal/dump",
+		"internal/usertext", "internal/perfetto", "internal/browsertest"},
 }
 
 func layerOf(t *testing.T, dir string) int {
