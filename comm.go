@@ -16,7 +16,8 @@ import (
 //
 // A context governs only its own call, and its deadline replaces the default timeout. Other ranks
 // cannot go on without a collective that has begun, so ending its context fails the communicator.
-// A failure is final: every later call, on every rank, returns it.
+// A failure is final: every later call, on every rank, returns it. [Comm.Shrink] makes a new
+// communicator of the ranks that are left.
 type Comm struct {
 	core   *core.Comm
 	stream *gpu.Stream

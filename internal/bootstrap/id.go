@@ -11,7 +11,7 @@ import (
 )
 
 // protocolVersion must change with any message, and with the layout of any shared memory.
-const protocolVersion = 2
+const protocolVersion = 3
 
 // An ID names one join. It is opaque and random, and any rank or a third party may make it. To serve
 // ranks on several machines, it must be made on that of rank 0.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"maps"
 	"slices"
+	"time"
 )
 
 // A standing is what is known of a rank's departure. It only rises.
@@ -29,6 +30,8 @@ type knowledge struct {
 	failed      bool   // it holds a report
 	fates       map[int]fate
 	unreachable map[int]bool
+	statements  map[int]frame // each rank's latest
+	born        time.Time
 }
 
 func (k *knowledge) present(rank int) bool {
@@ -88,6 +91,8 @@ func (n *Node) consider(f frame) (urgent bool) {
 	switch {
 	case f.kind == kindFailure:
 		return n.considerFailure(f)
+	case f.kind == kindStatement:
+		return n.considerStatement(f)
 	case f.kind == kindUnreachable:
 		ranks, cause := f.unreachable(n.size())
 		return n.considerUnreachable(f.by, ranks, cause)

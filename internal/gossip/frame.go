@@ -19,6 +19,7 @@ const (
 	kindSuspected                   // dead, unless somebody has its goodbye; otherwise like kindMissing
 	kindUnreachable                 // from frame.by; payload: a bit for each rank, then any dial's error
 	kindFailure                     // payload: the report
+	kindStatement                   // frame.rank's, numbered frame.id; payload: the statement
 
 	// Questions, numbered frame.id by frame.rank.
 	kindAsk       // for the receiver

@@ -89,7 +89,7 @@ func New(g *gate.Gate, cfg Config) *Node {
 		ring:      newRing(cfg.HostOf, cfg.Rank),
 		peers:     map[int]*peer{},
 		successor: cfg.Rank,
-		knowledge: knowledge{fates: map[int]fate{}, unreachable: map[int]bool{}},
+		knowledge: knowledge{fates: map[int]fate{}, unreachable: map[int]bool{}, born: time.Now()},
 		questions: questions{asks: map[uint32]*ask{}, routes: map[int]route{}},
 		vigil:     vigil{clock: clock{step: cfg.Timeout / stepsPerTimeout, ticked: time.Now()}},
 		parting:   parting{parted: make(chan struct{}, 1)},

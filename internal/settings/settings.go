@@ -5,11 +5,14 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/tutti/tutti/internal/debuglog"
+	"github.com/tutti/tutti/internal/dump"
 	"github.com/tutti/tutti/internal/fault"
 )
 
@@ -20,6 +23,18 @@ const TimeoutVariable = "TUTTI_TIMEOUT"
 const (
 	JobVariable    = "TUTTI_JOB"
 	SecretVariable = "TUTTI_SECRET" //nolint:gosec // the name of a variable, not a secret
+
+	ReplacementVariable = "TUTTI_REPLACEMENT"
+)
+
+// DumpsVariable names the folder for the flight recorder's dumps, which the launcher reads too.
+const DumpsVariable = "TUTTI_DUMP_DIR"
+
+// Values of Settings.Deadlock.
+const (
+	DeadlockError = "error"
+	DeadlockWarn  = "warn"
+	DeadlockOff   = "off"
 )
 
 // HomeVariable names the folder that holds the libraries. It is read before any of them is loaded.
@@ -40,14 +55,20 @@ const (
 
 // Settings holds every tunable. A zero duration turns its feature off.
 type Settings struct {
-	Timeout    time.Duration
-	WarnAfter  time.Duration
-	SIMD       string
-	SingleCopy bool
-	GPULayout  string
-	CacheSize  int
-	Job        string
-	Secret     string
+	Timeout     time.Duration
+	WarnAfter   time.Duration
+	SIMD        string
+	SingleCopy  bool
+	GPULayout   string
+	CacheSize   int
+	Job         string
+	Secret      string
+	Replacement bool
+
+	// Finding what went wrong.
+	Deadlock string
+	Dumps    dump.Shelf // empty for none
+	Debug    debuglog.Config
 
 	// Across hosts.
 	Master           string
@@ -71,16 +92,26 @@ var Variables = []Variable{
 		func(s *Settings, text string) error { return parseDuration(&s.Timeout, text) }},
 	{"TUTTI_WARN_AFTER", "10s", "how long a call waits before a warning names who is awaited; 0 or off for never",
 		func(s *Settings, text string) error { return parseDuration(&s.WarnAfter, text) }},
+	{"TUTTI_DEADLOCK", DeadlockError, "what a certain cycle of waits becomes: error, warn, or off for nothing",
+		func(s *Settings, text string) error {
+			return parseChoice(&s.Deadlock, text, DeadlockError, DeadlockWarn, DeadlockOff)
+		}},
+	{DumpsVariable, "", "where a failure leaves the flight recorder's dumps, or off; by default, tutti/dumps in the user's cache folder",
+		func(s *Settings, _ string) error { s.Dumps = Dumps(); return nil }},
+	{"TUTTI_DEBUG", "", "the level of the debug log: version, warn, info, abort, trace or off; NCCL_DEBUG is the fallback",
+		func(s *Settings, text string) error { return s.Debug.SetLevel(text, Getenv("NCCL_DEBUG")) }},
+	{"TUTTI_DEBUG_SUBSYS", "", "its topics, such as INIT,COLL,ALLOC, or ^ and those to leave out; NCCL_DEBUG_SUBSYS is the fallback",
+		func(s *Settings, text string) error { return s.Debug.SetSubsystems(text, Getenv("NCCL_DEBUG_SUBSYS")) }},
+	{"TUTTI_DEBUG_FILE", "", "its file, with %h for the host and %p for the process; NCCL_DEBUG_FILE is the fallback",
+		func(s *Settings, text string) error { return s.Debug.SetFile(text, Getenv("NCCL_DEBUG_FILE")) }},
+	{"TUTTI_DEBUG_FORMAT", "", "its format: text or json",
+		func(s *Settings, text string) error { return s.Debug.SetFormat(text) }},
 	{"TUTTI_SIMD", "auto", "the widest CPU kernels to use: auto, avx512, avx2 or go",
 		func(s *Settings, text string) error {
 			return parseChoice(&s.SIMD, text, "auto", "avx512", "avx2", "go")
 		}},
 	{"TUTTI_SINGLE_COPY", "on", "on lets host ranks read each other's buffers by process_vm_readv where that is allowed and faster; or off",
-		func(s *Settings, text string) error {
-			err := parseChoice(&text, text, "on", "off")
-			s.SingleCopy = text == "on"
-			return err
-		}},
+		func(s *Settings, text string) error { return parseSwitch(&s.SingleCopy, text) }},
 	{"TUTTI_GPU_LAYOUT", LayoutAuto, "auto; or treat each rank as its own GPU, with peer access (peer) or without (host)",
 		func(s *Settings, text string) error {
 			return parseChoice(&s.GPULayout, text, LayoutAuto, LayoutPeer, LayoutHost)
@@ -112,6 +143,8 @@ var Variables = []Variable{
 		func(s *Settings, text string) error { s.Job = text; return nil }},
 	{SecretVariable, "", "a secret that ranks must share to join; set by tutti run",
 		func(s *Settings, text string) error { s.Secret = text; return nil }},
+	{ReplacementVariable, "off", "on marks a process that takes a lost rank's place, whose join outlasts the deaths of others; set by tutti run --replace",
+		func(s *Settings, text string) error { return parseSwitch(&s.Replacement, text) }},
 }
 
 // Environ lists the environment. The C library replaces it, because Go only knows the copy that it
@@ -138,11 +171,25 @@ func FromEnvironment() (Settings, error) {
 		if err := v.parse(&s, v.Value()); err != nil {
 			return s, &fault.ArgumentError{
 				Problem: fmt.Sprintf("%s is %q, which is not %v", v.Name, v.Value(), err),
-				Remedy:  "correct it, or unset it to get " + v.Default,
+				Remedy:  "correct it, or unset it to get " + cmp.Or(v.Default, "the default"),
 			}
 		}
 	}
 	return s, nil
+}
+
+// Dumps returns the folder for dumps, or nothing if they are off or the user has no home. It is
+// absolute, since the program may change its directory.
+func Dumps() dump.Shelf {
+	folder := Getenv(DumpsVariable)
+	if cache, err := os.UserCacheDir(); folder == "" && err == nil {
+		folder = filepath.Join(cache, "tutti", "dumps")
+	}
+	if folder == "" || strings.EqualFold(folder, "off") {
+		return ""
+	}
+	absolute, _ := filepath.Abs(folder)
+	return dump.Shelf(cmp.Or(absolute, folder))
 }
 
 // An expectation completes the sentence "the value is not ...".
@@ -169,6 +216,12 @@ func parseChoice(into *string, text string, choices ...string) error {
 		return expectation("one of " + strings.Join(choices, ", "))
 	}
 	return nil
+}
+
+func parseSwitch(into *bool, text string) error {
+	err := parseChoice(&text, text, "on", "off")
+	*into = text == "on"
+	return err
 }
 
 func parsePositive(into *int, text string) (err error) {

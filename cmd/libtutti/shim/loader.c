@@ -96,7 +96,7 @@ static void add_addresses(tutti_id *id) {
 }
 
 int make_id(tutti_id *id, const char *text) {
-  static const char stamp[id_ipv4] = "tutti-id\2\0\0";
+  static const char stamp[id_ipv4] = "tutti-id\3\0\0";
   char *rest = id->bytes + id_random;
   const size_t room = sizeof id->bytes - id_random;
   memset(id, 0, sizeof *id);
