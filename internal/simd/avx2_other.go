@@ -2,7 +2,11 @@
 
 package simd
 
-import "unsafe"
+import (
+	"unsafe"
+
+	"github.com/tutti/tutti/internal/dtype"
+)
 
 const noAVX2 = "simd: AVX2 kernel selected on another architecture"
 
@@ -13,3 +17,6 @@ func (*job) reduceAVX2(int, bool)                             { panic(noAVX2) }
 func copyString(_, _ unsafe.Pointer, _ int)                   { panic(noAVX2) }
 func copyAVX2(_, _ unsafe.Pointer, _ int)                     { panic(noAVX2) }
 func copyStreamingAVX2(_, _ unsafe.Pointer, _ int, _ uintptr) { panic(noAVX2) }
+
+func weightedSumAVX2(unsafe.Pointer, bool, dtype.Type, []Term, int, bool) { panic(noAVX2) }
+func quantizeAVX2(_, _, _ unsafe.Pointer, _, _ dtype.Type, _ int, _ bool) { panic(noAVX2) }

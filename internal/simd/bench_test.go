@@ -70,3 +70,57 @@ func BenchmarkCopy(b *testing.B) {
 		run("streaming", Select("auto"), true)
 	}
 }
+
+// benchmarkRows calls use with scattered rows of 7,168 bfloat16, from a pool of the given size.
+func benchmarkRows(b *testing.B, poolBytes int, use func(next func() unsafe.Pointer, count int)) {
+	const count = 7168
+	pool := make([]uint16, poolBytes/2)
+	for i := range pool {
+		pool[i] = 0x3f00 + uint16(i%251)
+	}
+	order, turn := rand.New(rand.NewPCG(1, 2)).Perm(len(pool)/count), 0
+	next := func() unsafe.Pointer {
+		turn++
+		return unsafe.Pointer(&pool[order[turn%len(order)]*count])
+	}
+	for b.Loop() {
+		use(next, count)
+	}
+	b.SetBytes(int64(turn / b.N * 2 * count))
+}
+
+// The rate counts each row read or written. A streaming copy of the same rows is there to compare.
+func BenchmarkWeightedSum(b *testing.B) {
+	for _, poolBytes := range []int{256 << 10, 512 << 20} {
+		for _, k := range available() {
+			b.Run(fmt.Sprintf("pool=%d/%s/copy", poolBytes, k.Name()), func(b *testing.B) {
+				benchmarkRows(b, poolBytes, func(next func() unsafe.Pointer, count int) { k.Copy(next(), next(), 2*count, true) })
+			})
+			for _, n := range []int{1, 2, 4, 8} {
+				b.Run(fmt.Sprintf("pool=%d/%s/terms=%d", poolBytes, k.Name(), n), func(b *testing.B) {
+					terms := make([]Term, n)
+					benchmarkRows(b, poolBytes, func(next func() unsafe.Pointer, count int) {
+						for i := range terms {
+							terms[i] = Term{Data: next(), Weight: 1 / float32(n)}
+						}
+						k.WeightedSum(next(), false, dtype.BFloat16, terms, count, poolBytes > 32<<20)
+					})
+				})
+			}
+		}
+	}
+}
+
+// The rate counts the bytes read.
+func BenchmarkQuantize(b *testing.B) {
+	dst, scales := newBuffer(8<<10, 0).pointer(), newBuffer(1<<10, 0).pointer()
+	for _, poolBytes := range []int{256 << 10, 512 << 20} {
+		for _, k := range available() {
+			b.Run(fmt.Sprintf("pool=%d/%s", poolBytes, k.Name()), func(b *testing.B) {
+				benchmarkRows(b, poolBytes, func(next func() unsafe.Pointer, count int) {
+					k.Quantize(dst, scales, next(), dtype.Float8E4M3, dtype.BFloat16, count, false)
+				})
+			})
+		}
+	}
+}

@@ -6,6 +6,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/tutti/tutti/internal/dtype"
 )
 
 // fencedPage returns a page of memory between two that fault when touched.
@@ -50,6 +52,30 @@ func TestKernelsStayInsideTheirBuffers(t *testing.T) {
 		k.Copy(nil, nil, 0, true)
 		for nbytes := 1; nbytes <= len(dst); nbytes += 7 {
 			atEdges(nbytes, func(dst, src unsafe.Pointer, streaming bool) { k.Copy(dst, src, nbytes, streaming) })
+		}
+	}
+}
+
+func TestRowKernelsStayInsideTheirBuffers(t *testing.T) {
+	dst, src, wideSrc, scales := fencedPage(t), fencedPage(t), fencedPage(t), fencedPage(t)
+	for _, k := range available() {
+		for _, typ := range rowTypes {
+			k.WeightedSum(nil, false, typ, []Term{{}}, 0, true)
+			k.Quantize(nil, nil, nil, dtype.Float8E4M3, typ, 0, false)
+			for count := 1; count <= 400; count++ {
+				for atEnd := range 2 {
+					at := func(page []byte, nbytes int) unsafe.Pointer { return unsafe.Pointer(&page[atEnd*(len(page)-nbytes)]) }
+					in := at(src, count*typ.Size())
+					terms := []Term{{Data: in}, {Data: at(wideSrc, 4*count), Wide: true}}
+					for _, flag := range []bool{false, true} {
+						k.WeightedSum(at(dst, count*typ.Size()), false, typ, terms, count, flag)
+						k.WeightedSum(at(dst, 4*count), true, typ, terms, count, flag)
+					}
+					for _, to := range float8Types {
+						k.Quantize(at(dst, count), at(scales, 4*((count+127)/128)), in, to, typ, count, false)
+					}
+				}
+			}
 		}
 	}
 }

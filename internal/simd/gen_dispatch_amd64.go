@@ -353,3 +353,30 @@ func avgFloat8E5M2(s *span)
 
 //go:noescape
 func premulsumFloat8E5M2(s *span)
+
+//go:noescape
+func weightedSumFloat32(s *weightedSpan)
+
+//go:noescape
+func quantizeFloat32ToE4M3(s *quantizeSpan)
+
+//go:noescape
+func quantizeFloat32ToE5M2(s *quantizeSpan)
+
+//go:noescape
+func weightedSumFloat16(s *weightedSpan)
+
+//go:noescape
+func quantizeFloat16ToE4M3(s *quantizeSpan)
+
+//go:noescape
+func quantizeFloat16ToE5M2(s *quantizeSpan)
+
+//go:noescape
+func weightedSumBFloat16(s *weightedSpan)
+
+//go:noescape
+func quantizeBFloat16ToE4M3(s *quantizeSpan)
+
+//go:noescape
+func quantizeBFloat16ToE5M2(s *quantizeSpan)

@@ -22,7 +22,12 @@ const (
 //
 // The arrays must not overlap. Alignment and allocation are as for Reduce.
 func (k *Kernels) Quantize(dst, scales, src unsafe.Pointer, to, from dtype.Type, count int, powersOfTwo bool) {
-	quantizeGo(dst, scales, src, to, from, 0, count, powersOfTwo)
+	done := 0
+	if blocks := count / quantizeBlockLen; k.avx2 && blocks > 0 {
+		quantizeAVX2(dst, scales, src, to, from, blocks, powersOfTwo)
+		done = blocks * quantizeBlockLen
+	}
+	quantizeGo(dst, scales, src, to, from, done, count, powersOfTwo)
 }
 
 // quantizeGo is the plain Go twin of the assembly, for the elements [begin, end). Begin starts a block.

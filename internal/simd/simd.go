@@ -1,6 +1,6 @@
-// Package simd reduces and copies host memory with the best instructions that the CPU has.
+// Package simd reduces, converts and copies host memory with the best instructions that the CPU has.
 //
-// Every kernel gives the bits of [dtype.Reduction.Combine], NaN payloads aside. There are two sets:
+// Every reduction gives the bits of [dtype.Reduction.Combine], NaN payloads aside. There are two sets:
 // plain Go, which runs anywhere, and generated AVX2 assembly, which leaves the ends that do not
 // fill a vector to plain Go. There is no AVX-512 set, because this work is bound by memory and
 // wider vectors do not speed it up: asking for "avx512" selects AVX2.

@@ -73,5 +73,14 @@ func TestNoAllocation(t *testing.T) {
 				t.Errorf("%s: %v of %v allocates %v times", k.Name(), r.Op, r.Type, allocations)
 			}
 		}
+		allocations := testing.AllocsPerRun(5, func() {
+			var a, b, scales [300]float32
+			dst, src := unsafe.Pointer(&a), unsafe.Pointer(&b)
+			k.WeightedSum(dst, false, dtype.BFloat16, []Term{{src, 1, false}, {src, 2, true}}, len(a), true)
+			k.Quantize(dst, unsafe.Pointer(&scales), src, dtype.Float8E4M3, dtype.Float32, len(a), true)
+		})
+		if allocations != 0 {
+			t.Errorf("%s: summing and quantizing rows allocates %v times", k.Name(), allocations)
+		}
 	}
 }

@@ -6,6 +6,11 @@ import (
 	"github.com/tutti/tutti/internal/dtype"
 )
 
+const (
+	groupLen         = 16  // the fewest elements that the assembly sums at a time
+	weightedBlockLen = 128 // the most that plain Go does
+)
+
 // A Term is a row of a weighted sum.
 type Term struct {
 	Data   unsafe.Pointer
@@ -19,12 +24,16 @@ type Term struct {
 //
 // Dst must overlap no term. Streaming, alignment and allocation are as for Reduce.
 func (k *Kernels) WeightedSum(dst unsafe.Pointer, wide bool, t dtype.Type, terms []Term, count int, streaming bool) {
-	weightedSumGo(dst, wide, t, terms, 0, count)
+	if k.avx2 && count >= groupLen && len(terms) > 0 {
+		weightedSumAVX2(dst, wide, t, terms, count, streaming)
+	} else {
+		weightedSumGo(dst, wide, t, terms, 0, count)
+	}
 }
 
 // weightedSumGo is the plain Go twin of the assembly, for the elements [begin, end).
 func weightedSumGo(dst unsafe.Pointer, wide bool, t dtype.Type, terms []Term, begin, end int) {
-	var block, widened [quantizeBlockLen]float32
+	var block, widened [weightedBlockLen]float32
 	for ; begin < end; begin += len(block) {
 		acc := block[:min(len(block), end-begin)]
 		clear(acc)

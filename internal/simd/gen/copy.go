@@ -11,7 +11,7 @@ import (
 // lie, and overlap the blocks between them, whose stores fill whole cache lines. A streaming copy
 // also prefetches as many bytes from another address.
 func emitCopy(f *file, name string, streaming bool) {
-	const blockBytes, lineBytes = 4 * vectorBytes, 64
+	const blockBytes = 4 * vectorBytes
 
 	pointer := types.Typ[types.UnsafePointer]
 	params := []*types.Var{param("dst", pointer), param("src", pointer), param("nbytes", types.Typ[types.Int])}

@@ -36,7 +36,7 @@ func copyStreamingAVX2(dst, src unsafe.Pointer, nbytes int, ahead uintptr)
 `
 
 // renderDispatch returns the Go file that declares the assembly functions and chooses among them.
-func renderDispatch(kernels []kernel) ([]byte, error) {
+func renderDispatch(kernels []kernel, declarations []string) ([]byte, error) {
 	text := bytes.NewBufferString(header + dispatchPreamble)
 	for _, k := range kernels {
 		var cases []string
@@ -48,8 +48,8 @@ func renderDispatch(kernels []kernel) ([]byte, error) {
 		fmt.Fprintf(text, "case %s:\n%s(s)\n", strings.Join(cases, ",\n"), k.name)
 	}
 	text.WriteString(dispatchEnd)
-	for _, k := range kernels {
-		fmt.Fprintf(text, "\n//go:noescape\nfunc %s(s *span)\n", k.name)
+	for _, declaration := range declarations {
+		fmt.Fprintf(text, "\n//go:noescape\n%s\n", declaration)
 	}
 	return gofmt.Source(text.Bytes())
 }

@@ -46,6 +46,39 @@ func (f *file) begin(name string, params ...*types.Var) {
 	f.Signature(gotypes.NewSignature(nil, types.NewSignatureType(nil, nil, nil, types.NewTuple(params...), nil, false)))
 }
 
+// beginWith starts a function whose argument s points to a struct, and returns its Go declaration.
+func (f *file) beginWith(name, structure string) string {
+	f.begin(name, param("s", types.NewPointer(types.NewNamed(
+		types.NewTypeName(token.NoPos, nil, structure, nil), types.NewStruct(nil, nil), nil))))
+	return fmt.Sprintf("func %s(s *%s)", name, structure)
+}
+
+// end returns from a function, after a fence if the flag says that its stores were streaming.
+func (f *file) end(streaming operand.Mem) {
+	f.CMPB(streaming, operand.U8(0))
+	f.JE(operand.LabelRef("done"))
+	f.SFENCE()
+	f.Label("done")
+	f.VZEROUPPER()
+	f.RET()
+}
+
+// branch emits two alternatives, between which a flag in memory picks.
+func (f *file) branch(name string, flag operand.Mem, ifSet, ifClear func()) {
+	f.CMPB(flag, operand.U8(0))
+	f.JE(operand.LabelRef(name + "Else"))
+	ifSet()
+	f.JMP(operand.LabelRef(name + "End"))
+	f.Label(name + "Else")
+	ifClear()
+	f.Label(name + "End")
+}
+
+// field addresses a field of a struct, by the offset that the compiler writes to go_asm.h.
+func field(base reg.Register, structure, name string) operand.Mem {
+	return operand.Mem{Symbol: operand.Symbol{Name: structure + "_" + name}, Base: base}
+}
+
 func param(name string, t types.Type) *types.Var { return types.NewParam(token.NoPos, nil, name, t) }
 
 // argument loads a word-sized parameter.
@@ -68,6 +101,13 @@ func (f *file) word(from operand.Op) reg.GPVirtual {
 func (f *file) apply(emit instruction, inputs ...operand.Op) vector {
 	v := f.YMM()
 	emit(append(inputs, v)...)
+	return v
+}
+
+// zero returns a new vector of zeros.
+func (f *file) zero() vector {
+	v := f.YMM()
+	f.VPXOR(v, v, v)
 	return v
 }
 

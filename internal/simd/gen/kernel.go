@@ -1,9 +1,6 @@
 package main
 
 import (
-	"go/token"
-	"go/types"
-
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
@@ -32,9 +29,6 @@ type arithmetic struct {
 func asIs(elements operand.Mem) []source { return []source{elements} }
 func sole(accs []vector) vector          { return accs[0] }
 
-var spanPointer = types.NewPointer(types.NewNamed(
-	types.NewTypeName(token.NoPos, nil, "span", nil), types.NewStruct(nil, nil), nil))
-
 // A loop emits the body of a kernel. It makes one pass over memory: accumulators stay in registers
 // while it visits every source, and nothing is stored until all have been read, so an output may
 // be one of the sources.
@@ -44,8 +38,8 @@ type loop struct {
 	span, dst, echo, srcs, n, scalars, offset, end reg.Register
 }
 
-func (k kernel) emit(f *file) {
-	f.begin(k.name, param("s", spanPointer))
+func (k kernel) emit(f *file) (declaration string) {
+	declaration = f.beginWith(k.name, "span")
 	l := loop{file: f, span: f.argument("s")}
 	l.dst, l.echo = f.word(l.field("dst")), f.word(l.field("echo"))
 	l.srcs, l.n = f.word(l.field("srcs")), f.word(l.field("n"))
@@ -58,19 +52,11 @@ func (k kernel) emit(f *file) {
 		l.run("wide", k.unroll)
 	}
 	l.run("single", 1)
-
-	f.CMPB(l.field("streaming"), operand.U8(0))
-	f.JE(operand.LabelRef("done"))
-	f.SFENCE()
-	f.Label("done")
-	f.VZEROUPPER()
-	f.RET()
+	f.end(l.field("streaming"))
+	return declaration
 }
 
-// field addresses a field of the span, by the offset that the compiler writes to go_asm.h.
-func (l *loop) field(name string) operand.Mem {
-	return operand.Mem{Symbol: operand.Symbol{Name: "span_" + name}, Base: l.span}
-}
+func (l *loop) field(name string) operand.Mem { return field(l.span, "span", name) }
 
 // at addresses the i-th vector from the current offset.
 func (l *loop) at(base reg.Register, i int) operand.Mem {

@@ -34,6 +34,7 @@ func generate(dir string) error {
 	}
 
 	var all []kernel
+	var declarations []string
 	for _, fam := range []family{
 		{"int", integerKernels()},
 		{"float", floatKernels(float32Format, float64Format)},
@@ -42,7 +43,7 @@ func generate(dir string) error {
 	} {
 		f := newFile()
 		for _, k := range fam.kernels {
-			k.emit(f)
+			declarations = append(declarations, k.emit(f))
 		}
 		if err := write("gen_"+fam.name+"_amd64.s", f.render); err != nil {
 			return err
@@ -51,10 +52,19 @@ func generate(dir string) error {
 	}
 
 	f := newFile()
+	for _, t := range []format{float32Format, float16Format, bfloat16Format} {
+		declarations = append(declarations, emitWeightedSum(f, t),
+			emitQuantize(f, t, "E4M3", e4m3, 448), emitQuantize(f, t, "E5M2", e5m2, 57344))
+	}
+	if err := write("gen_rows_amd64.s", f.render); err != nil {
+		return err
+	}
+
+	f = newFile()
 	emitCopy(f, "copyAVX2", false)
 	emitCopy(f, "copyStreamingAVX2", true)
 	if err := write("gen_copy_amd64.s", f.render); err != nil {
 		return err
 	}
-	return write("gen_dispatch_amd64.go", func() ([]byte, error) { return renderDispatch(all) })
+	return write("gen_dispatch_amd64.go", func() ([]byte, error) { return renderDispatch(all, declarations) })
 }
