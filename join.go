@@ -14,7 +14,7 @@ import (
 )
 
 // An ID lets ranks find each other without a launcher. One party makes it with [NewID] and carries
-// it to every rank by any means. It serves for one communicator.
+// it to every rank by any means. It serves for one communicator, and for its replacements: see [Comm.Grow].
 type ID [128]byte
 
 // NewID returns a fresh ID.
@@ -85,11 +85,7 @@ func Join(ctx context.Context, opts ...Option) (*Comm, error) {
 			return nil, err
 		}
 	}
-	c, err := core.Join(ctx, *o.meeting, o.Config)
-	if err != nil {
-		return nil, err
-	}
-	return &Comm{core: c}, nil
+	return wrap(core.Join(ctx, *o.meeting, o.Config))
 }
 
 // Spawn runs size ranks as goroutines, waits for them all, and returns the first error.

@@ -45,7 +45,7 @@ type attempt struct {
 func newAttempt(ctx context.Context, m Meeting, cfg Config) *attempt {
 	a := &attempt{Meeting: m, cfg: cfg, callerErr: ctx.Err, began: time.Now()}
 	a.hello = hello{Size: m.Size, SegmentBytes: cfg.segmentBytes(m.Size), Member: thisMember()}
-	a.hello.Member.Host = m.machine + "/" + cfg.HostID
+	a.hello.Member.Host, a.hello.Member.Generation = m.machine+"/"+cfg.HostID, cfg.Generation
 	a.ownAddresses = sync.OnceValue(m.ownAddresses)
 	for _, name := range slices.Sorted(maps.Keys(cfg.Agree)) {
 		a.hello.Agree = append(a.hello.Agree, setting{name, cfg.Agree[name]})

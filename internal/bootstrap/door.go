@@ -199,7 +199,7 @@ func (d *door) route(g *guest) (*gathering, message) {
 		return nil, again
 	}
 	last := d.parties[len(d.parties)-1]
-	if _, singleUse := last.leader.venue.(idVenue); !singleUse && last.party.mayPrecede(g) {
+	if _, singleUse := last.leader.venue.(idVenue); !singleUse && last.party.mayPrecede(g) || last.mayReplace(g) {
 		return nil, again
 	}
 	return nil, last.leader.conflict(g, last.members) // never nil, since no rank is vacant
@@ -212,6 +212,15 @@ func (p *Party) mayPrecede(g *guest) bool {
 		return true
 	}
 	return g.Rank >= 0 && g.Rank < len(p.Members) && p.lifelines.ended(p.Members[g.Rank].Process)
+}
+
+// mayReplace reports whether the guest may have come to take the place of a rank that was lost.
+func (s seated) mayReplace(g *guest) bool {
+	vacant := s.party.vacant.Load()
+	if vacant == nil || g.Size != len(s.party.Members) || g.Rank <= 0 || g.Rank >= g.Size {
+		return false
+	}
+	return (*vacant)(g.Rank) || s.party.lifelines.ended(s.party.Members[g.Rank].Process)
 }
 
 // begin sends guests to g from now on, unless the door is closed or busy.

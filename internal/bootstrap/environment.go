@@ -40,7 +40,9 @@ func FromEnvironment(s settings.Settings) (Meeting, error) {
 		}
 		v = newPortVenue(point)
 	}
-	return newMeeting(v, s.Job, job.Rank, job.Size), nil
+	m := newMeeting(v, s.Job, job.Rank, job.Size)
+	m.Replacement = s.Replacement
+	return m, nil
 }
 
 // JobRank returns the rank that a launcher gave this process, or -1 if it has none.

@@ -122,6 +122,9 @@ func (g *gathering) giveUp() message {
 func (g *gathering) admit(ctx context.Context, newcomer *guest) message {
 	g.guests = append(g.guests, newcomer) // even in a conflict, so that it hears the verdict
 	g.missing.remove(newcomer.Rank)
+	if g.replaces(newcomer) {
+		return &loss{newcomer.Rank}
+	}
 	if r := g.conflict(newcomer, g.party.Members); r != nil {
 		return r
 	}
@@ -146,6 +149,15 @@ func (g *gathering) admit(ctx context.Context, newcomer *guest) message {
 		err = newcomer.link.send(ctx, encode(&roster{g.missing}))
 	}
 	return g.sendFailure(ctx, newcomer, err)
+}
+
+// replaces reports whether the guest's rank is taken, but one of the two processes has ended. The news
+// of that can come after the process that took its place.
+func (g *gathering) replaces(newcomer *guest) bool {
+	if newcomer.Rank <= 0 || newcomer.Rank >= g.Size || g.party.Members[newcomer.Rank] == (Member{}) {
+		return false
+	}
+	return g.party.lifelines.ended(g.party.Members[newcomer.Rank].Process) || newcomer.lifeline.ended(newcomer.Member.Process)
 }
 
 func (g *gathering) hear(r report) message {

@@ -30,6 +30,7 @@ type Config struct {
 	Log              *slog.Logger      // nil means slog.Default()
 	Agree            map[string]string // settings that all ranks must share, by the names that users know
 	Global           []int             // optional: the global rank of each rank, for messages
+	Generation       int               // means nothing here; all ranks learn it, as Member.Generation
 }
 
 // MaxCardBytes bounds the result of Config.Card.

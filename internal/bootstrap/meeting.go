@@ -19,6 +19,8 @@ type Store interface {
 // A Meeting says who this rank is and where it finds the others.
 type Meeting struct {
 	Rank, Size int
+	// Replacement is set if the launcher started this process in the place of a lost rank.
+	Replacement bool
 
 	venue   venue
 	job     string // TUTTI_JOB

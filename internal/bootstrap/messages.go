@@ -185,6 +185,7 @@ func (m *hello) fields(c *codec) {
 func (m *Member) fields(c *codec) {
 	number(c, &m.PID)
 	number(c, &m.JobRank)
+	number(c, &m.Generation)
 	c.bytes(m.Process[:])
 	for i := range m.CPUs {
 		number(c, &m.CPUs[i])

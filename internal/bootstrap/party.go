@@ -16,6 +16,7 @@ package bootstrap
 import (
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -33,6 +34,8 @@ type Member struct {
 	CPUs    unix.CPUSet // where the rank may run
 	JobRank int         // what a launcher numbered the process, or -1
 	Host    string      // opaque; equal means the same host
+	// Generation is from Config.
+	Generation int
 }
 
 // A Party is one rank's view of the ranks that joined.
@@ -55,6 +58,8 @@ type Party struct {
 	mapping   []byte    // a header of one pulse per rank, then Segment
 	lifelines lifelines // of the other processes
 	door      *door     // on the leader of several ranks only
+
+	vacant atomic.Pointer[func(rank int) bool] // see Vacate
 
 	mu     sync.Mutex
 	watch  *watch
@@ -118,6 +123,10 @@ func (p *Party) Watch(onDeath func(rank int)) {
 		p.watch = startWatch(p, onDeath)
 	}
 }
+
+// Vacate says which ranks have given up their places, though their processes may live. Until the party
+// is closed, whoever comes to join as one of those is told to come again, and is not a second claimant.
+func (p *Party) Vacate(vacant func(rank int) bool) { p.vacant.Store(&vacant) }
 
 // Close stops the watch and the door, closes every descriptor and unmaps Segment, which nothing may
 // touch afterwards. It waits for no other rank, and may be called more than once.

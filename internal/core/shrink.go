@@ -16,17 +16,21 @@ import (
 func (c *Comm) Shrink(ctx context.Context, survivors []int, cfg Config) (*Comm, error) {
 	list := fmt.Sprint(survivors)
 	count, _ := c.shrinks.LoadOrStore(list, new(atomic.Uint64))
-	secret := c.party.Key[:]
-	if c.span == nil {
-		secret = c.family[:]
-	}
-	id := bootstrap.DeriveID(fmt.Append(nil, secret, c.roster.Comm, list, count.(*atomic.Uint64).Add(1)))
-	return c.joinChild(ctx, id, survivors, cfg, func(ctx context.Context) (death error) {
+	return c.joinChild(ctx, c.deriveID(list, count.(*atomic.Uint64).Add(1)), survivors, c.generation+1, cfg, func(ctx context.Context) (death error) {
 		for ; death == nil && ctx.Err() == nil; time.Sleep(2 * time.Millisecond) {
 			death = c.deathAmong(survivors)
 		}
 		return death
 	})
+}
+
+// deriveID returns the same ID to all of c's ranks that give the same values, and to nobody else.
+func (c *Comm) deriveID(values ...any) bootstrap.ID {
+	secret := c.party.Key[:]
+	if c.span == nil {
+		secret = c.family[:]
+	}
+	return bootstrap.DeriveID(fmt.Append(nil, secret, c.roster.Comm, values))
 }
 
 // deathAmong finds the ranks that will never reach the meeting, where they would only be missed.

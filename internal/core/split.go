@@ -56,7 +56,7 @@ func (c *Comm) joinPart(ctx context.Context, split roster.Subject, id bootstrap.
 	if err := c.enter(); err != nil {
 		return nil, err
 	}
-	child, err := c.joinChild(ctx, id, members, cfg, func(ctx context.Context) error {
+	child, err := c.joinChild(ctx, id, members, c.generation, cfg, func(ctx context.Context) error {
 		c.watchMembers(ctx, split, members)
 		return nil // the parent has the failure
 	})
