@@ -9,7 +9,7 @@ const (
 	groupLen  = 16 // elements in a pair of accumulators
 	lineBytes = 64
 	// A row is too short, and crosses too many pages, for the hardware's prefetcher to get ahead.
-	prefetchBytes = 512
+	prefetchBytes = 1024
 	unordered     = operand.U8(3) // a predicate of VCMPPS
 )
 
