@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/tutti/tutti/sim/internal/report"
+	"github.com/tutti/tutti/internal/usertext"
 	"github.com/tutti/tutti/sim/internal/topology"
 )
 
@@ -66,7 +66,7 @@ func (c *Cluster) GPUs() int { return c.network.GPUs }
 func (c *Cluster) GPUsPerNode() int { return c.network.GPUsPerNode }
 
 // String describes the cluster in a line.
-func (c *Cluster) String() string { return report.Printable(c.network.String()) }
+func (c *Cluster) String() string { return usertext.Printable(c.network.String()) }
 
 // Degrade returns a copy of the cluster in which a cable keeps only a share of its rate, in both
 // directions. A share of 0 kills it, and routes avoid it. The name is that of a [Link], such as

@@ -13,17 +13,18 @@ import (
 // Failures to draw it are ignored, since the results do not depend on it.
 type progress struct {
 	terminal io.Writer // nil if there is none
+	doing    string
 	from     time.Time
 	bar      *progressbar.ProgressBar
 }
 
 const progressSteps = 1000
 
-func newProgress(out *os.File) *progress {
+func newProgress(out *os.File, doing string) *progress {
 	if !term.IsTerminal(int(out.Fd())) || os.Getenv("TERM") == "dumb" {
 		return &progress{}
 	}
-	return &progress{terminal: out, from: time.Now().Add(500 * time.Millisecond)}
+	return &progress{terminal: out, doing: doing, from: time.Now().Add(500 * time.Millisecond)}
 }
 
 // set takes the share of the work that is done.
@@ -33,7 +34,7 @@ func (p *progress) set(done float64) {
 	}
 	if p.bar == nil {
 		p.bar = progressbar.NewOptions(progressSteps, progressbar.OptionSetWriter(p.terminal),
-			progressbar.OptionSetDescription("simulating"), progressbar.OptionSetWidth(30),
+			progressbar.OptionSetDescription(p.doing), progressbar.OptionSetWidth(30),
 			progressbar.OptionSetPredictTime(false), progressbar.OptionThrottle(100*time.Millisecond),
 			progressbar.OptionClearOnFinish())
 	}

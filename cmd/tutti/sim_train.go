@@ -30,7 +30,7 @@ type trainFlags struct {
 	slow               []string
 	estimate           sim.EstimateOptions
 	ppOverlap          float64
-	reports            reportFlags
+	reports            reportFlags[*sim.Result]
 }
 
 func trainCommand() *cobra.Command {
@@ -84,6 +84,11 @@ and --ep can only supply the ones that it leaves out.`,
 	t.Float64Var(&t.estimate.DPOverlap, "dp-overlap", 0, "with --busbw: the same `share` for DP and expert DP")
 	t.Float64Var(&t.estimate.EPOverlap, "ep-overlap", 0, "with --busbw: the same `share` for EP")
 	t.Float64Var(&t.ppOverlap, "pp-overlap", 1, "with --busbw: the same `share` for PP")
+	t.reports = reportFlags[*sim.Result]{text: (*sim.Result).WriteText, json: (*sim.Result).WriteJSON, files: []*reportFile[*sim.Result]{
+		{flag: "html", what: "a page with the timeline and link use", write: (*sim.Result).WriteHTML},
+		{flag: "trace", what: "a Perfetto trace", write: (*sim.Result).WriteTrace},
+		{flag: "csv", what: "SimAI's EndToEnd.csv", write: (*sim.Result).WriteCSV},
+	}}
 	t.reports.add(t.FlagSet)
 	return command
 }
@@ -168,7 +173,7 @@ func (t *trainFlags) run(ctx context.Context) (*sim.Result, error) {
 			return nil, err
 		}
 	}
-	bar := newProgress(os.Stderr)
+	bar := newProgress(os.Stderr, "simulating")
 	defer bar.clear()
 	t.options.Progress = bar.set
 	return sim.Train(ctx, workload, cluster, t.options)

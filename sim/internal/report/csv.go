@@ -6,6 +6,7 @@ import (
 	"io"
 	"strings"
 
+	"github.com/tutti/tutti/internal/usertext"
 	"github.com/tutti/tutti/sim/internal/outcome"
 )
 
@@ -49,7 +50,7 @@ func (s *Step) WriteCSV(w io.Writer) error {
 // whatever could begin one gets an apostrophe. That goes for what follows a semicolon too, since
 // spreadsheets in many locales split there and ignore our quotes.
 func cell(name string) string {
-	pieces := strings.Split(Printable(name), ";")
+	pieces := strings.Split(usertext.Printable(name), ";")
 	for i, piece := range pieces {
 		if strings.IndexAny(strings.TrimSpace(strings.ReplaceAll(piece, `"`, "")), "=+-@＝＋－＠") == 0 {
 			pieces[i] = "'" + piece

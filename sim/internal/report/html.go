@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/tutti/tutti/internal/usertext"
 	"github.com/tutti/tutti/sim/internal/outcome"
 )
 
@@ -121,7 +122,7 @@ func costliestRows(rows []outcome.Row) []rowTotal {
 	for _, row := range rows {
 		if _, ok := index[row.Name]; !ok {
 			index[row.Name] = len(totals)
-			totals = append(totals, rowTotal{Name: Printable(row.Name)})
+			totals = append(totals, rowTotal{Name: usertext.Printable(row.Name)})
 		}
 		t := &totals[index[row.Name]]
 		t.Count++

@@ -9,6 +9,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/tutti/tutti/internal/usertext"
 	"github.com/tutti/tutti/sim/internal/outcome"
 	"github.com/tutti/tutti/sim/internal/topology"
 	"github.com/tutti/tutti/sim/internal/workload"
@@ -93,18 +94,18 @@ func (s *Step) summarize(links int) summary {
 	sum := summary{
 		Total: round(r.Total), Compute: round(r.Compute), Bubble: round(r.Bubble),
 		Exposed:  exposed{round(e.TP), round(e.DP), round(e.EP), round(e.DPEP), round(e.PP)},
-		Workload: Printable(w.Name), Method: "busbw", Schedule: r.Schedule, Model: s.Model,
+		Workload: usertext.Printable(w.Name), Method: "busbw", Schedule: r.Schedule, Model: s.Model,
 		Layout: layout{w.GPUs, w.TP, w.CP, w.Replicas(), w.PP, w.ExpertTP, w.EP, w.Size(workload.ExpertDP), w.MicroBatches, w.Chunks},
 	}
 	if s.Network != nil {
-		sum.Method, sum.Cluster = "flow", Printable(s.Network.String())
+		sum.Method, sum.Cluster = "flow", usertext.Printable(s.Network.String())
 		sum.Tiers, sum.Busiest = s.tiers(), s.busiest(links)
 	}
 	for _, fault := range s.Faults {
-		sum.Faults = append(sum.Faults, Printable(fault))
+		sum.Faults = append(sum.Faults, usertext.Printable(fault))
 	}
 	for _, note := range slices.Concat(w.Notes, r.Notes, s.Notes) {
-		if note = Printable(note); !slices.Contains(sum.Notes, note) {
+		if note = usertext.Printable(note); !slices.Contains(sum.Notes, note) {
 			sum.Notes = append(sum.Notes, note)
 		}
 	}

@@ -89,6 +89,13 @@ func TestNamesAreTextInCSV(t *testing.T) {
 }
 
 func TestTraceThreadsNeverOverlap(t *testing.T) {
+	type event struct {
+		Name     string
+		Phase    string  `json:"ph"`
+		Thread   int     `json:"tid"`
+		Start    float64 `json:"ts"`
+		Duration float64 `json:"dur"`
+	}
 	var trace struct{ TraceEvents []event }
 	if err := json.Unmarshal(render(t, pipeline(t, "x", 2, 2, 3).WriteTrace), &trace); err != nil {
 		t.Fatal(err)

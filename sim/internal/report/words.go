@@ -3,23 +3,7 @@ package report
 import (
 	"fmt"
 	"strconv"
-	"strings"
-	"unicode"
 )
-
-// Printable spells out control and formatting characters, so that a name can neither command a
-// terminal nor break or reverse a line.
-func Printable(text string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if unicode.IsGraphic(r) {
-			out.WriteRune(r)
-		} else {
-			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
-		}
-	}
-	return out.String()
-}
 
 func duration(us float64) string {
 	switch {

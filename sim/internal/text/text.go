@@ -3,8 +3,6 @@
 package text
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -13,7 +11,8 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"unicode/utf16"
+
+	"github.com/tutti/tutti/internal/usertext"
 )
 
 // An Error reports a file that cannot be used.
@@ -59,7 +58,7 @@ func LoadFile(path string, maxBytes int64) (*File, error) {
 
 // Load reads all of r, which errors call name. It refuses binary data and more than maxBytes.
 func Load(r io.Reader, name string, maxBytes int64) (*File, error) {
-	data, err := io.ReadAll(io.LimitReader(r, maxBytes+1))
+	data, err := io.ReadAll(io.LimitReader(usertext.Decode(r), maxBytes+1))
 	if err != nil {
 		return nil, unreadable(name, err)
 	}
@@ -67,7 +66,7 @@ func Load(r io.Reader, name string, maxBytes int64) (*File, error) {
 	if int64(len(data)) > maxBytes {
 		return nil, f.Errorf("the file is larger than the limit of %d bytes", maxBytes)
 	}
-	f.Text = strings.TrimRight(decode(data), "\x1a") // DOS ends a file with Ctrl-Z
+	f.Text = strings.TrimRight(strings.TrimLeft(string(data), "\ufeff"), "\x1a") // DOS ends a file with Ctrl-Z
 	if strings.Contains(f.Text, "\x00") {
 		return nil, f.Errorf("this is not a text file; unpack it, or save it as UTF-8")
 	}
@@ -89,23 +88,6 @@ func unreadable(name string, err error) error {
 		cause = path.Err
 	}
 	return &Error{File: name, Cause: cause.Error(), Err: err}
-}
-
-func decode(data []byte) string {
-	var order binary.ByteOrder
-	switch {
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}):
-		order = binary.LittleEndian
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}):
-		order = binary.BigEndian
-	default:
-		return strings.TrimLeft(string(data), "\ufeff")
-	}
-	units := make([]uint16, len(data)/2-1)
-	for i := range units {
-		units[i] = order.Uint16(data[2+2*i:])
-	}
-	return string(utf16.Decode(units))
 }
 
 // Errorf returns an error about the file as a whole.

@@ -10,40 +10,34 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
-
-	"github.com/tutti/tutti/sim"
 )
 
-// reportFlags say which reports of sim train go where.
-type reportFlags struct {
-	json  bool
-	files []*reportFile
+// reportFlags say which reports of a result go where.
+type reportFlags[Result any] struct {
+	text, json func(Result, io.Writer) error // for stdout
+	files      []*reportFile[Result]
+	wantJSON   bool
 }
 
-type reportFile struct {
+type reportFile[Result any] struct {
 	flag, what, path string
-	write            func(*sim.Result, io.Writer) error
+	write            func(Result, io.Writer) error
 }
 
-// toStdout is the path of a report that takes the breakdown's place.
+// toStdout is the path of a report that takes the text's place.
 const toStdout = "-"
 
-func (r *reportFlags) add(flags *pflag.FlagSet) {
-	r.files = []*reportFile{
-		{flag: "html", what: "a page with the timeline and link use", write: (*sim.Result).WriteHTML},
-		{flag: "trace", what: "a Perfetto trace", write: (*sim.Result).WriteTrace},
-		{flag: "csv", what: "SimAI's EndToEnd.csv", write: (*sim.Result).WriteCSV},
-	}
-	flags.BoolVar(&r.json, "json", false, "print JSON in place of the breakdown")
+func (r *reportFlags[Result]) add(flags *pflag.FlagSet) {
+	flags.BoolVar(&r.wantJSON, "json", false, "print JSON in place of the text")
 	for _, f := range r.files {
 		flags.StringVar(&f.path, f.flag, "", "write "+f.what+" to this `file`, or with - to stdout")
 	}
 }
 
 // check finds, before a long run, the paths that cannot be written or would destroy something needed.
-func (r *reportFlags) check(flags *pflag.FlagSet, inputs ...string) error {
+func (r *reportFlags[Result]) check(flags *pflag.FlagSet, inputs ...string) error {
 	taken := map[string]string{}
-	if r.json {
+	if r.wantJSON {
 		taken[toStdout] = "json"
 	}
 	for _, f := range r.files {
@@ -77,10 +71,10 @@ func isFile(path string, file os.FileInfo) bool {
 	return err == nil && os.SameFile(info, file)
 }
 
-func (r *reportFlags) write(stdout io.Writer, result *sim.Result) error {
-	show := (*sim.Result).WriteText
-	if r.json {
-		show = (*sim.Result).WriteJSON
+func (r *reportFlags[Result]) write(stdout io.Writer, result Result) error {
+	show := r.text
+	if r.wantJSON {
+		show = r.json
 	}
 	for _, f := range r.files {
 		switch f.path {
