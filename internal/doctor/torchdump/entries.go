@@ -1,0 +1,163 @@
+package torchdump
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+
+	"github.com/tutti/tutti/internal/doctor/evidence"
+	"github.com/tutti/tutti/internal/doctor/tree"
+)
+
+const maxEntries = 1 << 20
+
+// An entry holds the fields that matter, each null if it is absent.
+type entry struct {
+	record, group, name, frames          tree.Value
+	collectiveSeq, transferSeq, transfer tree.Value
+	inputs, outputs, inTypes, outTypes   tree.Value
+	state, retired, created, completed   tree.Value
+}
+
+func (r *Reader) fields(v tree.Value) (e entry) {
+	pairs := r.doc.Pairs(v)
+	for i := 0; i+1 < len(pairs); i += 2 {
+		switch value := pairs[i+1]; string(r.doc.Bytes(pairs[i])) {
+		case "record_id":
+			e.record = value
+		case "process_group":
+			e.group = value
+		case "profiling_name":
+			e.name = value
+		case "frames":
+			e.frames = value
+		case "collective_seq_id":
+			e.collectiveSeq = value
+		case "p2p_seq_id":
+			e.transferSeq = value
+		case "is_p2p":
+			e.transfer = value
+		case "input_sizes":
+			e.inputs = value
+		case "output_sizes":
+			e.outputs = value
+		case "input_dtypes":
+			e.inTypes = value
+		case "output_dtypes":
+			e.outTypes = value
+		case "state":
+			e.state = value
+		case "retired":
+			e.retired = value
+		case "time_created_ns":
+			e.created = value
+		case "time_discovered_completed_ns":
+			e.completed = value
+		}
+	}
+	return e
+}
+
+// readEntries keeps the calls before the first entry that is damaged.
+func (r *Reader) readEntries(rank *evidence.Rank, entries []tree.Value) error {
+	if len(entries) > maxEntries {
+		rank.Cut = true
+		return fmt.Errorf("it has more entries than the limit of %d", maxEntries)
+	}
+	rank.Calls = make([]evidence.Call, 0, min(len(entries), 1<<16))
+	for i, v := range entries {
+		unfinished := rank.Cut && i == len(entries)-1
+		if unfinished && r.doc.Open(v) {
+			break
+		}
+		e := r.fields(v)
+		if i == 0 {
+			record, _ := r.integer(e.record)
+			rank.Wrapped, rank.Origin = record > 0, evidence.NCCLDump
+			if bytes.HasPrefix(r.doc.Bytes(e.name), []byte("gloo:")) {
+				rank.Origin = evidence.GlooDump
+			}
+		}
+		if err := r.addCall(rank, &e, int32(i)); err != nil && !unfinished {
+			rank.Cut = true
+			return fmt.Errorf("entry %d: %w", i, err)
+		}
+	}
+	return nil
+}
+
+func (r *Reader) addCall(rank *evidence.Rank, e *entry, place int32) error {
+	shape, err := r.shape(e)
+	if err != nil {
+		return err
+	}
+	names := r.doc.List(e.group)
+	if len(names) != 2 || names[0].Kind() != tree.String {
+		return errors.New("process_group is not a name and a description")
+	}
+	seqField, seqValue := "collective_seq_id", e.collectiveSeq
+	if shape.Kind != evidence.Collective {
+		seqField, seqValue = "p2p_seq_id", e.transferSeq
+	}
+	seq, ok := r.integer(seqValue)
+	if !ok || seq < 0 {
+		return errors.New(seqField + " is not a sequence number")
+	}
+	state, err := r.state(e)
+	if err != nil {
+		return err
+	}
+	g := r.group(rank, r.doc.Bytes(names[0]), r.doc.Bytes(names[1]))
+	call := evidence.Call{Group: g.Group, Shape: shape, Site: r.site(e.frames), Seq: seq, Place: place, State: state}
+	call.IssuedNs, _ = r.integer(e.created)
+	call.EndedNs, _ = r.integer(e.completed)
+
+	// A batch of collectives counts as one. Its first part stands for it.
+	last := len(rank.Calls) - 1
+	inBatch := shape.Kind == evidence.Collective && seq == g.lastSeq && last >= 0 && rank.Calls[last].Group == g.Group
+	if shape.Op == batchEnd {
+		transfer, _ := r.integer(e.transfer)
+		if endBatch(rank.Calls, &call) || transfer != 0 || seq <= g.lastSeq || g.lastSeq < 0 && rank.Wrapped {
+			return nil
+		}
+	} else if inBatch && rank.Calls[last].Shape.Kind == evidence.Collective && rank.Origin == evidence.NCCLDump {
+		return nil
+	}
+	if shape.Kind == evidence.Collective {
+		g.lastSeq = seq
+	}
+	rank.Calls = append(rank.Calls, call)
+	return nil
+}
+
+// endBatch handles the entry that follows a coalesced batch. PyTorch updates its state, and never
+// those of the parts. It reports whether there were any parts.
+func endBatch(calls []evidence.Call, end *evidence.Call) (found bool) {
+	for i := len(calls) - 1; i >= 0; i-- {
+		part, last := &calls[i], &calls[len(calls)-1]
+		transfer := part.Shape.Kind != evidence.Collective
+		if part.Group != end.Group || part.Async || part.Seq != last.Seq || !transfer && (found || part.Seq != end.Seq) {
+			break
+		}
+		part.State, part.EndedNs, part.Async, found = end.State, end.EndedNs, transfer, true
+	}
+	return found
+}
+
+func (r *Reader) state(e *entry) (evidence.State, error) {
+	switch state := r.doc.Bytes(e.state); string(state) {
+	case "completed":
+		return evidence.Done, nil
+	case "scheduled", "started":
+	default:
+		return 0, fmt.Errorf("the state %.20q is not scheduled, started or completed", state)
+	}
+	retired, ok := r.doc.Int(e.retired)
+	switch {
+	case !ok:
+		return 0, errors.New("retired is not true or false")
+	case retired != 0:
+		return evidence.Retired, nil
+	}
+	return evidence.Pending, nil
+}
