@@ -24,10 +24,14 @@ runs under PYTHON_EXEC, or else the Python that has Tutti or is first on PATH.
 
 Each line of output is tagged with its rank, and rank 0 gets standard input.
 The first failure is reported at once and the ranks are stopped. Signals are
-forwarded, and a second interrupt kills. No process outlives the job.`,
+forwarded, and a second interrupt kills. No process outlives the job.
+
+With --survive N, up to N ranks may fail while the others go on, for programs
+that shrink their communicator. --replace starts a new process for each.`,
 		Example: `  tutti run -n 8 train.py --epochs 3
   tutti run -n 2 --nccl tutti -m package.train
   tutti run -n 2 --bind ./solver
+  tutti run -n 4 --survive 2 --replace ./solver
   tutti run -n 4 -- sh -c 'echo rank $RANK of $WORLD_SIZE'`,
 		RunE: func(command *cobra.Command, args []string) error {
 			if !command.Flags().Changed("ranks") {
@@ -53,6 +57,8 @@ forwarded, and a second interrupt kills. No process outlives the job.`,
 	flags.IntVar(&job.MasterPort, "master-port", 0, "the `port` for MASTER_PORT (default: a free one)")
 	flags.BoolVar(&job.Bind, "bind", false, "pin each rank to an equal share of the cores")
 	flags.DurationVar(&job.KillAfter, "kill-after", launch.DefaultKillAfter, "how long a rank that was told to stop may take; unless this is given, a failure ends the job within a second")
+	flags.IntVar(&job.Survive, "survive", 0, "let up to `N` ranks fail without ending the job")
+	flags.BoolVar(&job.Replace, "replace", false, "with --survive, start a new process in the place of each failed rank")
 	flags.SetNormalizeFunc(torchrunSpelling)
 	return command
 }

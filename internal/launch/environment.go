@@ -23,6 +23,7 @@ func jobEnvironment(job Job, inherited []string) environment {
 	}
 	delete(env, supervisorVariable)
 	delete(env, pythonVariable)
+	delete(env, settings.ReplacementVariable)
 	// These describe an outer torchrun. With the first, PyTorch would wait for a store that nobody serves.
 	delete(env, "TORCHELASTIC_USE_AGENT_STORE")
 	delete(env, "TORCHELASTIC_ERROR_FILE")

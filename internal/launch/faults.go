@@ -27,6 +27,9 @@ func (s *supervisor) openHotline(env environment) (err error) {
 		defer close(faults)
 		// Reports after the first are read too, so that no rank waits for room.
 		for f, err := s.hotline.Next(); err == nil; f, err = s.hotline.Next() {
+			if s.Survive > 0 && tellsOfALoss(f.Err) { // the lost rank's own end is what counts
+				continue
+			}
 			select {
 			case faults <- f:
 			default:

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tutti/tutti/internal/bootstrap"
 	"github.com/tutti/tutti/internal/hotline"
 	"github.com/tutti/tutti/internal/settings"
 	"github.com/tutti/tutti/internal/transcript"
@@ -24,13 +25,17 @@ const (
 )
 
 // TestMain lets the test binary stand in for the tutti command and, as `$SELF report NAME`, for a
-// rank's drop-in that has met one of the faults.
+// rank's drop-in that has met one of the faults. As `$SELF wait` it is a replacement that waits to join.
 func TestMain(m *testing.M) {
 	SuperviseIfAsked()
 	if len(os.Args) == 3 && os.Args[1] == "report" {
 		rank, _ := strconv.Atoi(os.Getenv("RANK"))
 		hotline.Report(os.Getenv(settings.JobVariable), os.Getenv(settings.SecretVariable), rank, faults[os.Args[2]])
 		os.Exit(0)
+	}
+	if len(os.Args) == 2 && os.Args[1] == "wait" {
+		defer bootstrap.ShowWaiting(os.Getenv(settings.JobVariable), os.Getenv(settings.SecretVariable), bootstrap.JobRank())()
+		time.Sleep(time.Hour)
 	}
 	if text := os.Getenv(jobVariable); text != "" {
 		var job Job
@@ -109,9 +114,7 @@ func (l *launched) pids(n int) []int {
 	var pids []int
 	for _, line := range l.lines(n) {
 		for _, field := range strings.Fields(line)[1:] {
-			pid, err := strconv.Atoi(field)
-			must(l.t, err)
-			pids = append(pids, pid)
+			pids = append(pids, atoi(l.t, field))
 		}
 	}
 	return pids
@@ -150,6 +153,13 @@ func awaitGone(t *testing.T, pids []int) {
 			return !ok || p.exiting
 		})
 	}
+}
+
+func atoi(t *testing.T, text string) int {
+	t.Helper()
+	n, err := strconv.Atoi(text)
+	must(t, err)
+	return n
 }
 
 func must(t *testing.T, err error) {

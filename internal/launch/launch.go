@@ -31,6 +31,7 @@ const (
 // Limits of a Job.
 const (
 	MaxRanks         = 1024
+	MaxSurvive       = 10_000
 	DefaultKillAfter = 5 * time.Second
 )
 
@@ -48,6 +49,8 @@ type Job struct {
 	Bind       bool          // pin each rank to its share of the CPUs
 	KillAfter  time.Duration // how long a rank that was told to stop may take
 	Patient    bool          // allow that long even after a failure, when the job otherwise ends within a second
+	Survive    int           // how many ranks may fail without ending the job
+	Replace    bool          // start a new process in the place of each of those
 
 	// Plain is for ranks that speak for the launcher: their output is not tagged, one that exits
 	// with an error is trusted to have said why, and a closed output ends the job quietly.
@@ -117,6 +120,10 @@ func prepare(job Job) (o order, warnings []string, err error) {
 		return o, nil, fmt.Errorf("cannot start %d ranks; give a number from 1 to %d", job.Ranks, MaxRanks)
 	case job.KillAfter < 0:
 		return o, nil, fmt.Errorf("--kill-after is %v; give a duration of 0 or more", job.KillAfter)
+	case job.Survive < 0 || job.Survive > MaxSurvive:
+		return o, nil, fmt.Errorf("--survive is %d; give a number from 0 to %d", job.Survive, MaxSurvive)
+	case job.Replace && job.Survive == 0:
+		return o, nil, errors.New("--replace needs --survive, to say how many ranks may be replaced")
 	}
 	o.Job = job
 	if o.Command, o.Path, err = resolve(job); err != nil {

@@ -94,10 +94,10 @@ func reap() (ended map[int]unix.WaitStatus, remaining bool) {
 
 // An exitLog tells in which order ranks ended. Reaping cannot: of several dead children, wait returns
 // the eldest. Epoll lists descriptors in the order in which they became ready. On a kernel without
-// pidfds the log stays empty. Its descriptors last as long as the supervisor.
+// pidfds the log stays empty.
 type exitLog struct {
 	epoll int
-	ended []int // ranks, earliest first
+	ended []int // process ids, earliest first
 }
 
 func newExitLog() (*exitLog, error) {
@@ -105,9 +105,9 @@ func newExitLog() (*exitLog, error) {
 	return &exitLog{epoll: epoll}, err
 }
 
-func (l *exitLog) watch(rank, pid int) {
+func (l *exitLog) watch(pid int) {
 	if fd, err := unix.PidfdOpen(pid, 0); err == nil {
-		event := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLONESHOT, Fd: int32(rank)}
+		event := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLONESHOT, Fd: int32(fd), Pad: int32(pid)}
 		_ = unix.EpollCtl(l.epoll, unix.EPOLL_CTL_ADD, fd, &event)
 	}
 }
@@ -117,10 +117,11 @@ func (l *exitLog) sort(ranks []*rank) {
 	events := make([]unix.EpollEvent, MaxRanks)
 	n, _ := unix.EpollWait(l.epoll, events, 0)
 	for _, event := range events[:max(n, 0)] {
-		l.ended = append(l.ended, int(event.Fd))
+		_ = unix.Close(int(event.Fd))
+		l.ended = append(l.ended, int(event.Pad))
 	}
 	slices.SortStableFunc(ranks, func(a, b *rank) int {
-		return slices.Index(l.ended, a.number) - slices.Index(l.ended, b.number)
+		return slices.Index(l.ended, a.pid) - slices.Index(l.ended, b.pid)
 	})
 }
 

@@ -16,6 +16,10 @@ type rank struct {
 	stdout, stderr *relay
 	ended          bool // reaped, so pid may belong to a stranger
 	status         unix.WaitStatus
+
+	replacement bool // started in the place of a lost rank
+	predeceased bool // it was already dying when the first rank finished
+	excused     bool // its end is no failure of the job
 }
 
 // startRank forks a rank. The goroutine must be locked to a thread that outlives the rank, since
@@ -25,7 +29,7 @@ func startRank(o order, number int, env environment, stdin *os.File, out, errs *
 	if !o.Plain {
 		tag = fmt.Sprintf("[%*d] ", len(strconv.Itoa(o.Ranks-1)), number)
 	}
-	// If anything fails the supervisor exits, which closes the pipes.
+	// If anything fails the job ends, which closes the pipes.
 	stdout, rankStdout, errOut := os.Pipe()
 	stderr, rankStderr, errErr := os.Pipe()
 	if err := errors.Join(errOut, errErr); err != nil {
@@ -60,7 +64,7 @@ func (r *rank) signal(sig syscall.Signal) {
 	}
 }
 
-func (r *rank) failed() bool { return r.ended && r.status != 0 }
+func (r *rank) failed() bool { return r.ended && r.status != 0 && !r.excused }
 
 // exiting reports whether the rank is on its way out but cannot be reaped yet.
 func (r *rank) exiting() bool {

@@ -33,13 +33,16 @@ const (
 // A supervisor runs a job. One goroutine owns all its fields, and never blocks on output.
 type supervisor struct {
 	order
-	signals  <-chan syscall.Signal // SIGKILL means that the launcher is gone
-	childEnd chan os.Signal
-	exits    *exitLog
-	hotline  *hotline.Listener
-	faults   <-chan hotline.Fault // nil once closed
-	notices  chan string          // to stderr
-	output   sync.WaitGroup
+	signals   <-chan syscall.Signal // SIGKILL means that the launcher is gone
+	childEnd  chan os.Signal
+	exits     *exitLog
+	hotline   *hotline.Listener
+	faults    <-chan hotline.Fault // nil once closed
+	notices   chan string          // to stderr
+	output    sync.WaitGroup
+	env       environment
+	out, errs *console
+	nothing   *os.File // the standard input of all ranks but the first
 
 	ranks       []*rank
 	failed      []*rank // those that failed by themselves, earliest first
@@ -49,6 +52,7 @@ type supervisor struct {
 	stopped     []*rank   // those that were running when told to stop
 	stopping    bool
 	interrupted bool // the user has asked for the job to end
+	losses
 
 	reconsider, terminate, kill <-chan time.Time
 }
@@ -70,10 +74,11 @@ func supervise() (status int, err error) {
 	_ = os.WriteFile("/proc/self/comm", []byte("tutti-supervise"), 0) // for ps, in place of "exe"
 	syscall.CloseOnExec(lifelineDescriptor)
 	messages := gob.NewDecoder(os.NewFile(lifelineDescriptor, "lifeline"))
-	s := &supervisor{childEnd: make(chan os.Signal, 1), notices: make(chan string, 8)}
+	s := &supervisor{childEnd: make(chan os.Signal, 1)}
 	if err := messages.Decode(&s.order); err != nil {
 		return StatusFailed, fmt.Errorf("no job came from the launcher: %w; unset %s", err, supervisorVariable)
 	}
+	s.notices = make(chan string, 8+2*s.Survive) // room for all that a job can give
 	s.signals = receiveSignals(messages, s.Plain)
 	signal.Notify(s.childEnd, syscall.SIGCHLD)
 	if err := adoptOrphans(); err != nil {
@@ -103,19 +108,19 @@ func supervise() (status int, err error) {
 	return StatusOK, nil
 }
 
-func (s *supervisor) start() error {
-	out, errs := newConsoles(os.Stdout, os.Stderr)
+func (s *supervisor) start() (err error) {
+	s.out, s.errs = newConsoles(os.Stdout, os.Stderr)
 	s.output.Go(func() {
 		self := &speaker{tag: "tutti: "}
 		for notice := range s.notices {
-			_ = errs.write(self, []byte(notice+"\n"))
+			_ = s.errs.write(self, []byte(notice+"\n"))
 		}
 	})
-	nothing, err := os.Open(os.DevNull)
-	if err != nil {
+	if s.nothing, err = os.Open(os.DevNull); err != nil {
 		return err
 	}
 	env := jobEnvironment(s.Job, os.Environ())
+	s.env = env
 	if s.DropIn != "" {
 		if err := env.preload(s.DropIn); err != nil {
 			return err
@@ -125,20 +130,28 @@ func (s *supervisor) start() error {
 		return err
 	}
 	for number := range s.Ranks {
-		stdin := nothing
-		if number == 0 {
-			stdin = os.Stdin
-		}
-		r, err := startRank(s.order, number, env, stdin, out, errs)
+		r, err := s.startRank(number, env)
 		if err != nil {
-			return fmt.Errorf("cannot start %q as rank %d: %w", s.Command[0], number, err)
+			return err
 		}
 		s.ranks = append(s.ranks, r)
-		s.exits.watch(number, r.pid)
-		s.output.Go(r.stdout.run)
-		s.output.Go(r.stderr.run)
 	}
-	return nothing.Close()
+	return nil
+}
+
+func (s *supervisor) startRank(number int, env environment) (*rank, error) {
+	stdin := s.nothing
+	if number == 0 {
+		stdin = os.Stdin
+	}
+	r, err := startRank(s.order, number, env, stdin, s.out, s.errs)
+	if err != nil {
+		return nil, fmt.Errorf("cannot start %q as rank %d: %w", s.Command[0], number, err)
+	}
+	s.exits.watch(r.pid)
+	s.output.Go(r.stdout.run)
+	s.output.Go(r.stderr.run)
+	return r, nil
 }
 
 // watch returns once every rank has ended or been sent SIGKILL, and any failure is reported.
@@ -151,6 +164,8 @@ func (s *supervisor) watch() {
 			s.collect()
 		case f, open := <-s.faults:
 			s.hear(f, open)
+		case <-s.dismiss:
+			s.dismissReplacements()
 		case <-s.terminate:
 			s.stop(syscall.SIGTERM)
 		case <-s.kill:
@@ -171,17 +186,16 @@ func (s *supervisor) running() []*rank {
 
 // collect reaps, and reports the first failure as soon as it is sure.
 func (s *supervisor) collect() {
-	ended, _ := reap()
+	statuses, _ := reap()
+	var ended []*rank
 	for _, r := range s.running() {
-		if r.status, r.ended = ended[r.pid]; r.ended {
+		if r.status, r.ended = statuses[r.pid]; r.ended {
 			r.stdout.catchUp()
 			r.stderr.catchUp()
-			if r.failed() && !s.stopping {
-				s.failed = append(s.failed, r)
-			}
+			ended = append(ended, r)
 		}
 	}
-	if len(s.failed) == 0 || s.first != nil {
+	if s.failed = append(s.failed, s.bear(ended)...); len(s.failed) == 0 || s.first != nil {
 		return
 	}
 	s.exits.sort(s.failed)
@@ -240,7 +254,7 @@ func (s *supervisor) awaitHelpers() (remaining bool) {
 // conclude waits for the last output, and sums up a failure after it.
 func (s *supervisor) conclude() {
 	close(s.notices)
-	for _, r := range s.ranks {
+	for _, r := range slices.Concat(s.ranks, s.lost) {
 		r.stdout.finish()
 		r.stderr.finish()
 	}
@@ -248,6 +262,7 @@ func (s *supervisor) conclude() {
 	go func() {
 		defer close(done)
 		s.output.Wait()
+		fmt.Fprint(os.Stderr, lossSummary(s.lost))
 		if (s.first != nil || s.fault != nil) && !s.Plain {
 			fmt.Fprintln(os.Stderr, "tutti:", summary(s.first, s.fault, s.failed, s.stopped))
 		}
