@@ -4,6 +4,7 @@ package evidence
 type Diagnosis struct {
 	Verdict   Verdict
 	Culprits  []Culprit // ascending
+	Suspects  []int     // if no culprit can be named, the ranks to look at; some may be innocent
 	Detail    string    // the root cause, in a sentence or two
 	Remedy    string
 	Citations []Citation // the most telling first

@@ -62,6 +62,8 @@ type Group struct {
 	Purpose string // such as "tp"
 	Members []int  // global ranks in the group's order, or nil if the input does not list them
 	Size    int    // 0 if unknown
+
+	TimeoutNs int64 // how long its calls wait, or 0
 }
 
 // State is how far a call had got.
@@ -98,6 +100,8 @@ type Call struct {
 	Place int32 // the line of a log, or the index of the entry in a dump
 	State State
 	Async bool // the rank could go on without waiting for it; false if the input does not tell
+	// Started says that its GPU was seen to begin it. Few inputs tell.
+	Started bool
 }
 
 // A Shape is what a call asks for. Fields that the input lacks are empty or Unknown.
