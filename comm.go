@@ -2,6 +2,7 @@ package tutti
 
 import (
 	"context"
+	"io"
 
 	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/core"
@@ -65,6 +66,10 @@ func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 // Err returns nil while the communicator is usable, and otherwise the reason why it is not.
 // It does not block, and reports a dead rank even if no call is waiting for it.
 func (c *Comm) Err() error { return c.core.Err() }
+
+// Dump writes this rank's flight recorder, its latest calls on all its communicators, in the form that
+// `tutti doctor` reads. It works while calls wait and after a failure, but not after Close.
+func (c *Comm) Dump(w io.Writer) error { return c.core.Dump(w) }
 
 // Close frees this rank's end of the communicator, and of all its views. It waits for calls that
 // are queued on streams, and ends all other unfinished calls with [ErrClosed]. Ranks that still

@@ -16,6 +16,14 @@ type (
 	// A Side is the Ranks that gave one Value in a [MismatchError].
 	Side = fault.Side
 
+	// A DeadlockError reports ranks that wait for each other, so that none can ever go on. In its
+	// Cycle, each rank is awaited by the one before it.
+	DeadlockError = fault.DeadlockError
+
+	// A Wait is a step of a [DeadlockError]: Rank waits for Awaited, in the call Op on the communicator
+	// that dumps and the debug log call Comm.
+	Wait = fault.Wait
+
 	// A TimeoutError reports that Rank stopped waiting for the Awaited ranks after Waited. If its
 	// context ended, [errors.Is] finds the context's error there.
 	TimeoutError = fault.TimeoutError

@@ -19,7 +19,7 @@ var layers = [][]string{
 	{"internal/core"},
 	{"internal/host", "internal/gpu", "internal/span"},
 	{"internal/transport", "internal/bootstrap", "internal/regcache", "internal/recorder", "internal/roster", "internal/hotline",
-		"internal/gossip", "internal/launcher", "internal/tcpstore"},
+		"internal/gossip", "internal/deadlock", "internal/launcher", "internal/tcpstore"},
 	{"mesh", "internal/plan", "internal/call", "internal/dtype", "internal/simd", "internal/cuda", "internal/fault", "internal/settings",
 		"internal/transcript", "internal/netnstest", "internal/debuglog", "internal/dump",
 		"internal/usertext", "internal/perfetto", "internal/browsertest"},

@@ -82,7 +82,7 @@ func StatusOf(err error) Status {
 		return ErrorClosed
 	case is[*fault.ArgumentError](err):
 		return ErrorArgument
-	case is[*fault.MismatchError](err):
+	case is[*fault.MismatchError](err), is[*fault.DeadlockError](err):
 		return ErrorMismatch
 	case is[*fault.PeerError](err):
 		return ErrorPeer

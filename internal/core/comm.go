@@ -12,6 +12,8 @@ import (
 
 	"github.com/tutti/tutti/internal/bootstrap"
 	"github.com/tutti/tutti/internal/call"
+	"github.com/tutti/tutti/internal/debuglog"
+	"github.com/tutti/tutti/internal/dump"
 	"github.com/tutti/tutti/internal/fault"
 	"github.com/tutti/tutti/internal/gpu"
 	"github.com/tutti/tutti/internal/host"
@@ -36,6 +38,9 @@ type Comm struct {
 	transfers   *host.Transfers
 	gpu         *gpu.Member
 	heritage
+	tracker *tracker
+	index   uint32 // in the tracker's flight
+	group   debuglog.Group
 	order   order
 	shrinks sync.Map // *atomic.Uint64 by the list of survivors; see Shrink
 
@@ -44,9 +49,11 @@ type Comm struct {
 	unused   chan struct{} // signalled when only closedBit is left
 	ending   atomic.Pointer[error]
 	reported atomic.Bool // a call has returned the communicator's failure
+	cutShort atomic.Bool // this rank has aborted calls
+	noted    sync.Once   // see noteFailure
 	gone     chan struct{}
 
-	mapping  sync.Mutex // held to touch shared memory without being a user
+	mapping  sync.RWMutex // held to touch shared memory without being a user
 	unmapped bool
 }
 
@@ -79,6 +86,7 @@ func (c *Comm) enter() error {
 func (c *Comm) leave(err error) error {
 	if err != nil && c.users.Load()&closedBit == 0 && c.roster.Err() != nil {
 		c.reported.Store(true)
+		c.noteFailure(c.roster.Err())
 	}
 	if c.users.Add(-1) == closedBit {
 		select {
@@ -123,8 +131,7 @@ func (c *Comm) Drain() error {
 // Revoke ends every call as Abort does, but leaves the freeing to a later Close or Abort.
 func (c *Comm) Revoke() {
 	if c.stop(fault.ErrAborted, roster.Aborted); c.span != nil { // whose goodbye must wait, since a shrink needs the gossip
-		revoked := &fault.PeerError{Peer: c.GlobalRank(), Cause: "aborted the communicator", Remedy: "see that rank's output for the cause", Left: true}
-		c.roster.Far.Announce(fault.Encode(revoked, c.GlobalRank()))
+		c.roster.Far.Announce(fault.Encode(fault.Aborted(c.GlobalRank(), ""), c.GlobalRank()))
 	}
 }
 
@@ -166,10 +173,20 @@ func (c *Comm) end(reason error) bool {
 }
 
 func (c *Comm) stop(reason error, how roster.Presence) {
-	c.mapping.Lock()
-	defer c.mapping.Unlock()
-	if !c.unmapped {
+	c.whileMapped(func() {
+		if how == roster.Aborted && !c.roster.Left() && c.hasPendingCalls() {
+			c.cutShort.Store(true)
+		}
 		c.roster.Leave(how, reason)
+	})
+}
+
+// whileMapped runs f, unless the communicator has been freed, and keeps it from that meanwhile.
+func (c *Comm) whileMapped(f func()) {
+	c.mapping.RLock()
+	defer c.mapping.RUnlock()
+	if !c.unmapped {
+		f()
 	}
 }
 
@@ -178,13 +195,25 @@ func (c *Comm) free() {
 	for c.users.Load() != closedBit {
 		<-c.unused
 	}
+	c.mapping.Lock() // waits for the tracker to look away from the engines
+	c.tracker.remove(c)
+	c.mapping.Unlock()
 	if c.gpu.Close(); c.span != nil {
 		c.span.Close()
 	}
+	state := dump.Closed
+	if c.roster.Presence(c.Rank()) == roster.Aborted {
+		state = dump.Aborted
+	}
+	c.noteFailure(c.roster.Err())
+	c.tracker.flight.Leave(c.index, state)
 	c.mapping.Lock()
 	c.unmapped = true
 	c.mapping.Unlock()
+	c.cfg.debugLog.Free(sharedBlock("segment", c.party.Segment))
 	c.party.Close()
+	c.tracker.release()
+	c.cfg.debugLog.Left(&c.group, state == dump.Aborted)
 	close(c.gone)
 }
 

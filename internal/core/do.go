@@ -6,6 +6,7 @@ import (
 
 	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/gpu"
+	"github.com/tutti/tutti/internal/recorder"
 )
 
 var singles = sync.Pool{New: func() any { return new(Group) }}
@@ -31,6 +32,7 @@ func (c *Comm) hostCollective(ctx context.Context, k *call.Call) error {
 	}
 	c.order.mu.Lock()
 	c.number(k)
+	c.record(new(recorder.Batch), k, nil, recorder.Blocking)
 	t := c.order.requestTurn()
 	c.order.mu.Unlock()
 	err := c.awaitTurn(ctx, t, k)
@@ -38,6 +40,7 @@ func (c *Comm) hostCollective(ctx context.Context, k *call.Call) error {
 		err = c.runOnHost(ctx, k)
 	}
 	c.order.passTurn()
+	c.roster.Flight.End(k.Mark, c.outcome(err))
 	return c.leave(err)
 }
 
@@ -58,6 +61,7 @@ func (c *Comm) Skip(k *call.Call) error {
 	if err == nil {
 		c.order.mu.Lock()
 		c.number(k)
+		c.recordWhole(k, recorder.Done)
 		c.order.mu.Unlock()
 	}
 	return c.leave(err)

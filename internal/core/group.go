@@ -37,7 +37,7 @@ type item struct {
 // A part is a group's calls on one communicator.
 type part struct {
 	comm        *Comm
-	calls       []*call.Call
+	items       []*item
 	collectives []*call.Call // those on the host
 	turn        *turn
 	transfers   host.Batch
@@ -78,7 +78,7 @@ func (g *Group) Reset() {
 
 func (g *Group) unprepare() {
 	for _, p := range g.parts {
-		p.comm, p.calls, p.collectives = nil, p.calls[:0], p.collectives[:0]
+		p.comm, p.items, p.collectives = nil, p.items[:0], p.collectives[:0]
 		p.transfers.Reset()
 	}
 	g.device.Reset()
@@ -90,7 +90,7 @@ func (g *Group) prepare() {
 	g.prepared = true
 	for _, it := range g.items {
 		p, k := g.partFor(it.comm), &it.call
-		g.calls, p.calls = append(g.calls, k), append(p.calls, k)
+		g.calls, p.items = append(g.calls, k), append(p.items, it)
 		switch err := it.check(); {
 		case err != nil:
 			if g.invalid == nil {
@@ -120,6 +120,12 @@ func (it *item) check() error {
 		return k.Refuse("make the call on the communicator itself", "host buffers cannot be ordered on a stream")
 	}
 	return nil
+}
+
+// holdsCaller reports whether a run lasts until the call has finished or, at least, until its peers
+// have made theirs.
+func (it *item) holdsCaller() bool {
+	return it.stream == nil || (it.call.Signature.Memory != call.Captured && (it.comm.sharesProcess || it.call.From != nil))
 }
 
 func (g *Group) partFor(c *Comm) *part {

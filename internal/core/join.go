@@ -45,6 +45,10 @@ func Join(ctx context.Context, meeting bootstrap.Meeting, cfg Config) (*Comm, er
 		rank = meeting.Rank
 	}
 	cfg.HostID = strings.ReplaceAll(cfg.HostID, "%r", strconv.Itoa(rank))
+	cfg, err := cfg.withDebugLog(rank, meeting.Size)
+	if err != nil {
+		return nil, err
+	}
 	inherited := heritage{lineage: lineage{scope: ctx.Done()}}
 	if meeting.Replacement {
 		defer bootstrap.ShowWaiting(cfg.Job, cfg.Secret, meeting.Rank)()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/fault"
+	"github.com/tutti/tutti/internal/recorder"
 	"github.com/tutti/tutti/internal/roster"
 )
 
@@ -57,6 +58,8 @@ func (c *Comm) Refuse(k *call.Call, err error) {
 	c.order.collectives++
 	k.Seq = c.order.collectives
 	c.roster.RecordRefusal(k, reason)
+	k.Signature.Kind = k.Kind // which it lacks if it was never checked
+	c.recordWhole(k, recorder.Refused)
 }
 
 // requestTurn returns nil if the turn is the caller's already. The caller holds o.mu.

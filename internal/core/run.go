@@ -6,7 +6,9 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/fault"
+	"github.com/tutti/tutti/internal/recorder"
 	"github.com/tutti/tutti/internal/roster"
 )
 
@@ -43,7 +45,7 @@ const (
 // Run makes the calls and waits for them; for calls on a stream, until they are queued.
 func (g *Group) Run(ctx context.Context) error {
 	g.running.Wait()
-	if g.begin(ctx) {
+	if g.begin(ctx, recorder.Blocking) {
 		g.end()
 	}
 	return g.err
@@ -53,7 +55,7 @@ func (g *Group) Run(ctx context.Context) error {
 // of calls when it returns.
 func (g *Group) Start(ctx context.Context) {
 	g.running.Wait()
-	if !g.begin(ctx) {
+	if !g.begin(ctx, 0) {
 		return
 	}
 	if len(g.legs) == 0 {
@@ -85,8 +87,32 @@ func (g *Group) finishStarted() {
 
 // Wait returns the result of the latest run, once it has one.
 func (g *Group) Wait() error {
+	g.NoteWait(true)
 	g.running.Wait()
 	return g.err
+}
+
+// NoteWait records that a thread waits for the latest run with no limit, or no longer does. Only such a
+// thread can be part of a cycle of waits.
+func (g *Group) NoteWait(waits bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !g.active {
+		return
+	}
+	var waiter uint32
+	if waits {
+		waiter = recorder.WaiterOf(g.items[0].call.Mark)
+	}
+	for _, p := range g.parts {
+		p.comm.whileMapped(func() {
+			for _, it := range p.items {
+				if it.holdsCaller() {
+					p.comm.roster.Flight.Await(it.call.Mark, waiter)
+				}
+			}
+		})
+	}
 }
 
 var closedChannel = func() chan struct{} {
@@ -109,7 +135,7 @@ func (g *Group) Done() <-chan struct{} {
 }
 
 // begin posts every call, and reports whether end must follow. If not, g.err is the result.
-func (g *Group) begin(ctx context.Context) bool {
+func (g *Group) begin(ctx context.Context, manner recorder.Manner) bool {
 	if !g.prepared {
 		g.prepare()
 	}
@@ -125,12 +151,17 @@ func (g *Group) begin(ctx context.Context) bool {
 		return false
 	}
 	g.ctx, g.legs = ctx, g.legs[:0]
+	var batch recorder.Batch
 	for _, p := range g.parts {
 		c := p.comm
 		c.order.mu.Lock()
-		for _, k := range p.calls {
-			c.number(k)
-			c.gpu.Numbered(k)
+		for _, it := range p.items {
+			if c.number(&it.call); it.holdsCaller() {
+				c.record(&batch, &it.call, it.stream, manner)
+			} else {
+				c.record(&batch, &it.call, it.stream, 0)
+			}
+			c.gpu.Numbered(&it.call)
 		}
 		if len(p.collectives) > 0 {
 			p.turn = c.order.requestTurn()
@@ -171,8 +202,8 @@ func (g *Group) admit(ctx context.Context) bool {
 // refuse tells the peers, on every communicator that still works, that the calls will not be made.
 func (g *Group) refuse() {
 	for _, p := range g.parts {
-		for _, k := range p.calls {
-			p.comm.Refuse(k, g.err)
+		for _, it := range p.items {
+			p.comm.Refuse(&it.call, g.err)
 		}
 	}
 }
@@ -204,7 +235,22 @@ func (g *Group) end() {
 	}
 	g.helpers.Wait()
 	g.ctx = nil
+	g.recordEnds()
 	g.leave(g.parts)
+}
+
+// recordEnds records the outcomes that no engine has. Calls on streams stay pending until they have run.
+func (g *Group) recordEnds() {
+	for _, it := range g.items {
+		switch k, flight := &it.call, it.comm.roster.Flight; {
+		case g.err != nil || it.stream == nil:
+			flight.End(k.Mark, it.comm.outcome(g.err))
+		case k.Signature.Memory == call.Captured:
+			flight.End(k.Mark, recorder.Captured)
+		case it.holdsCaller():
+			flight.Await(k.Mark, 0)
+		}
+	}
 }
 
 func (l *leg) waitInBackground() {
@@ -225,6 +271,7 @@ func (l *leg) wait() {
 		err = p.comm.awaitTurn(g.ctx, p.turn, p.collectives[0])
 		for i := 0; err == nil && i < len(p.collectives); i++ {
 			err = p.comm.runOnHost(g.ctx, p.collectives[i])
+			p.comm.roster.Flight.End(p.collectives[i].Mark, p.comm.outcome(err))
 		}
 		p.comm.order.passTurn()
 	}

@@ -32,7 +32,7 @@ type Header struct {
 	Host    string `json:"host"`
 	PID     int    `json:"pid"`
 	GPU     string `json:"gpu,omitempty"` // its number in the process
-	GPUID   string `json:"gpu_uuid,omitempty"`
+	GPUBus  string `json:"gpu_bus,omitempty"`
 	TakenNs int64  `json:"taken_ns"`
 	Fate    string `json:"fate"`
 	Error   string `json:"error,omitempty"`
@@ -43,7 +43,8 @@ type Header struct {
 const (
 	Running  = "running"
 	Finished = "finished" // it closed all its communicators
-	GaveUp   = "gave_up"  // it met a failure, or aborted
+	Quit     = "quit"     // it aborted one, though nothing had failed
+	GaveUp   = "gave_up"  // it met a failure, and has not recovered
 	Died     = "died"
 )
 

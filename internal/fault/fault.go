@@ -54,6 +54,31 @@ func (e *MismatchError) Error() string {
 	return sentence(e.Op, problem, "check the call on "+Ranks(e.Odd)+": ranks must make matching calls in the same order")
 }
 
+// A DeadlockError reports ranks that wait for each other in a cycle.
+type DeadlockError struct {
+	Cycle []Wait // each is awaited by the one before it
+}
+
+// A Wait is a rank that cannot go on before another has made a call.
+type Wait struct {
+	Rank    int
+	Op      string
+	Comm    string // the communicator's name, as in dumps and the debug log
+	Awaited int
+}
+
+func (e *DeadlockError) Error() string {
+	const shown = 8
+	var waits []string
+	for _, w := range e.Cycle[:min(len(e.Cycle), shown)] {
+		waits = append(waits, fmt.Sprintf("rank %d waits in %s on communicator %s for rank %d", w.Rank, w.Op, w.Comm, w.Awaited))
+	}
+	if len(e.Cycle) > shown {
+		waits = append(waits, fmt.Sprintf("and so on, back to rank %d", e.Cycle[0].Rank))
+	}
+	return sentence("deadlock", strings.Join(waits, "; "), "make these calls in the same order on all ranks, or start those that depend on each other together")
+}
+
 // A TimeoutError reports that a rank stopped waiting for others: its timeout or its context's
 // deadline passed, or its context was cancelled.
 type TimeoutError struct {
@@ -125,6 +150,19 @@ func sentence(op, problem, remedy string) string {
 		text += "; " + remedy
 	}
 	return text
+}
+
+// Aborted returns the error for a call, which may be empty, that needs a rank that has aborted.
+func Aborted(peer int, op string) *PeerError {
+	return &PeerError{Peer: peer, Op: op, Cause: "aborted the communicator", Remedy: "see that rank's output for the cause", Left: true}
+}
+
+// Unreachable returns the error for a call, which may be empty, that needs a rank that cannot be dialled.
+func Unreachable(peer int, op string, cause error) *PeerError {
+	return &PeerError{
+		Peer: peer, Op: op, Cause: "cannot be reached (" + cause.Error() + ")",
+		Remedy: "check the network and its firewall, or choose another interface with TUTTI_INTERFACE",
+	}
 }
 
 // Ranks names ascending ranks briefly: "rank 3", or "ranks 0-2, 5".

@@ -9,6 +9,7 @@ import (
 type wire struct {
 	Peer     *PeerError     `json:",omitempty"`
 	Mismatch *MismatchError `json:",omitempty"`
+	Deadlock *DeadlockError `json:",omitempty"`
 	Timeout  *TimeoutError  `json:",omitempty"`
 	Device   *DeviceError   `json:",omitempty"`
 }
@@ -21,7 +22,7 @@ const MaxEncoded = 32 << 10
 func Encode(err error, rank int) []byte {
 	var w wire
 	switch {
-	case errors.As(err, &w.Peer), errors.As(err, &w.Mismatch), errors.As(err, &w.Timeout):
+	case errors.As(err, &w.Peer), errors.As(err, &w.Mismatch), errors.As(err, &w.Deadlock), errors.As(err, &w.Timeout):
 	case errors.As(err, &w.Device):
 		w.Device = &DeviceError{Problem: withCause(w.Device.Problem, w.Device.Err), Remedy: w.Device.Remedy}
 	default:
@@ -48,6 +49,8 @@ func Decode(data []byte) error {
 			return w.Peer
 		case w.Mismatch != nil:
 			return w.Mismatch
+		case w.Deadlock != nil:
+			return w.Deadlock
 		case w.Timeout != nil:
 			return w.Timeout
 		case w.Device != nil:

@@ -70,7 +70,7 @@ func newAttachment(m *Member, c *client) *attachment {
 }
 
 // add arms a slot for a call and puts it under watch.
-func (a *attachment) add(kind claimKind, subject roster.Subject, e *errand) (claim, error) {
+func (a *attachment) add(kind claimKind, stream *Stream, subject roster.Subject, e *errand) (claim, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.stopping {
@@ -83,7 +83,7 @@ func (a *attachment) add(kind claimKind, subject roster.Subject, e *errand) (cla
 			Remedy:  "destroy graphs that are no longer used, or make smaller groups",
 		}
 	}
-	if kind == onStream {
+	if c.stream = stream; kind == onStream {
 		a.queued = append(a.queued, pending{c, subject, e})
 	} else {
 		a.others = append(a.others, pending{c, subject, e})
@@ -110,6 +110,7 @@ func (a *attachment) reap() {
 	a.queued = slices.DeleteFunc(a.queued, func(p pending) bool {
 		finished := p.Phase() == wire.Complete
 		if finished {
+			a.roster.End(p.subject.Mark, recorder.Done)
 			a.client.slots.give(p.claim)
 		}
 		return finished
@@ -257,6 +258,7 @@ func (a *attachment) stop() {
 	}
 	for _, p := range all { // under the lock, or a caller could have given its slot to another call
 		p.GivenUp.Store(1)
+		a.roster.End(p.subject.Mark, a.roster.Outcome())
 	}
 	a.queued, a.others = nil, nil
 	a.mu.Unlock()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/cuda"
+	"github.com/tutti/tutti/internal/debuglog"
 	"github.com/tutti/tutti/internal/dtype"
 	"github.com/tutti/tutti/internal/gpu/work"
 	"github.com/tutti/tutti/internal/regcache"
@@ -41,6 +42,10 @@ type Device struct {
 type ownAllocation struct {
 	cuda.Allocation
 	nbytes int // as asked for
+}
+
+func (a *ownAllocation) block() debuglog.Block {
+	return debuglog.Block{Memory: "gpu", Purpose: "buffer", Address: uint64(a.Base), Bytes: uint64(a.nbytes)}
 }
 
 func newDevice(r *Runtime, context cuda.Context) *Device {
@@ -100,6 +105,7 @@ func (d *Device) Alloc(t dtype.Type, count int) (call.Buffer, error) {
 	}
 	b.Addr = uint64(own.Base)
 	d.allocated.Store(b.Addr, own)
+	debuglog.Latest().Alloc(own.block())
 	return b, nil
 }
 
@@ -139,6 +145,7 @@ func (d *Device) Free(b call.Buffer) error {
 	}
 	cur := d.context.Enter()
 	defer cur.Exit()
+	debuglog.Latest().Free(own.block())
 	return failed("freeing GPU memory", cur.Free(cuda.Ptr(b.Addr)))
 }
 

@@ -8,14 +8,16 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/cuda"
 	"github.com/tutti/tutti/internal/fault"
+	"github.com/tutti/tutti/internal/recorder"
 	"github.com/tutti/tutti/internal/regcache"
 	"github.com/tutti/tutti/internal/roster"
 )
 
-// Config says how a communicator's ranks reach each other's GPU memory. But for Family and Span,
-// it is equal on all of them.
+// Config says how a communicator's ranks reach each other's GPU memory. But for Family, Span and
+// Bound, it is equal on all of them.
 type Config struct {
 	Family     [16]byte // names the job's engine on this host
 	OneProcess bool     // the ranks meet on the host and need no engine
@@ -25,6 +27,7 @@ type Config struct {
 	Span          Span // nil if all ranks are on one host
 	Layout        string
 	CacheSize     int
+	Bound         func(*Device) // hears which GPU the member uses, once
 	Embedding
 }
 
@@ -77,8 +80,8 @@ func NewMember(r *roster.Roster, cfg Config) *Member { return &Member{roster: r,
 
 // bind fixes the member's GPU, or refuses a second one.
 func (m *Member) bind(op string, d *Device) error {
-	if m.device.Load() == d || m.device.CompareAndSwap(nil, d) {
-		return nil
+	if m.device.Load() == nil && m.device.CompareAndSwap(nil, d) {
+		m.cfg.Bound(d)
 	}
 	if own := m.device.Load(); own != d {
 		return refused(op, "give each GPU a rank of its own", "the call is on GPU %d, but this rank's communicator uses GPU %d", d.Ordinal(), own.Ordinal())
@@ -225,6 +228,7 @@ func (m *Member) Drain() {
 	if a == nil { // at a meeting, a call is queued only when nothing can stop it any more
 		return
 	}
+	m.eachQueued(nil, func(mark call.Mark) { m.roster.Flight.Await(mark, recorder.SyncerOf(0)) })
 	_ = a.await(context.Background(), 0, new(callWait)) // a failure stays in the roster
 	var syncing atomic.Bool
 	if m.inForeignGraph.Load() {

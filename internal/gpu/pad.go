@@ -65,6 +65,7 @@ func (p *padPool) create(nbytes int) (*pad, error) {
 	if d.memory, err = shm.Map(fd, nbytes); err != nil {
 		return nil, failed(doing, err)
 	}
+	d.roster.Debug.Alloc(pinned("pad", d.memory, true))
 	p.mu.Lock()
 	p.lastKey++
 	d.key = p.lastKey
@@ -82,16 +83,21 @@ func (p *padPool) give(d *pad) {
 		oldest := p.idle[0]
 		p.idle, p.idleBytes = slices.Delete(p.idle, 0, 1), p.idleBytes-len(oldest.memory)
 		d.client.send(wire.Message{Kind: wire.Unpin, Member: d.id, Pad: oldest.key})
-		shm.Unmap(oldest.memory)
+		oldest.unmap()
 	}
 }
 
 // close leaves the engine's side to the member's departure.
 func (p *padPool) close() {
 	for _, d := range p.idle {
-		shm.Unmap(d.memory)
+		d.unmap()
 	}
 	p.idle = nil
+}
+
+func (d *pad) unmap() {
+	d.roster.Debug.Free(pinned("pad", d.memory, true))
+	shm.Unmap(d.memory)
 }
 
 // start sends the engine a job on the buffers of e's call.

@@ -83,7 +83,7 @@ func (r *request) takeSlot(ctx context.Context, a *attachment) (err error) {
 	if r.crossesHosts() {
 		e = newErrand(ctx, r)
 	}
-	if r.claim, err = a.add(kind, r.subject(), e); err != nil {
+	if r.claim, err = a.add(kind, r.stream, r.subject(), e); err != nil {
 		return err
 	}
 	if r.errand = e; e != nil {

@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/tutti/tutti/internal/cuda"
+	"github.com/tutti/tutti/internal/debuglog"
 	"github.com/tutti/tutti/internal/gpu/wire"
 	"github.com/tutti/tutti/internal/transport/shm"
 )
@@ -26,8 +27,9 @@ type slotPool struct {
 // A claim is a slot while a call has it.
 type claim struct {
 	wire.Ticket
-	index uint32
-	kind  claimKind
+	index  uint32
+	kind   claimKind
+	stream *Stream // nil on the host
 }
 
 type claimKind uint8
@@ -61,6 +63,7 @@ func newSlotPool(context cuda.Context) (_ *slotPool, err error) {
 		wire.CloseAll([]int{p.fd})
 		return nil, failed("pinning host memory", err)
 	}
+	debuglog.Latest().Alloc(pinned("flags", mem, false))
 	p.slots, err = cur.HostAddress(unsafe.Pointer(&p.flags.Slots))
 	return p, failed("pinning host memory", err)
 }
@@ -87,7 +90,7 @@ func (p *slotPool) take(kind claimKind) (claim, bool) {
 	default:
 		return claim{}, false
 	}
-	return claim{p.flags.Slots[index].Arm(), index, kind}, true
+	return claim{Ticket: p.flags.Slots[index].Arm(), index: index, kind: kind}, true
 }
 
 // give takes back a slot that the engine has finished with.

@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/tutti/tutti/internal/cuda"
+	"github.com/tutti/tutti/internal/debuglog"
 	"github.com/tutti/tutti/internal/gpu/kernels"
 	"github.com/tutti/tutti/internal/gpu/wire"
 	"github.com/tutti/tutti/internal/gpu/work"
@@ -62,6 +63,7 @@ func (s *stager) create() (err error) {
 	if err := cur.RegisterHost(s.memory); err != nil {
 		return err
 	}
+	debuglog.Latest().Alloc(pinned("staging", s.memory, true))
 	s.staging, err = cur.HostAddress(unsafe.Pointer(unsafe.SliceData(s.memory)))
 	return err
 }
@@ -94,6 +96,7 @@ func (s *stager) close() {
 		primary.Exit()
 	}
 	if s.memory != nil {
+		debuglog.Latest().Free(pinned("staging", s.memory, true))
 		shm.Unmap(s.memory)
 	}
 	wire.CloseAll([]int{s.fd})

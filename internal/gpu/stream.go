@@ -184,6 +184,7 @@ func (s *Stream) Sync(ctx context.Context) error {
 		return err
 	}
 	// The driver's own wait cannot be cancelled. This one is late by a small part of its length.
+	noted := false
 	for start := time.Now(); ; {
 		if idle, err := s.idle(); idle || err != nil {
 			return cmp.Or(s.lost(), err)
@@ -192,6 +193,10 @@ func (s *Stream) Sync(ctx context.Context) error {
 			return s.interrupted(ctx, time.Since(start))
 		}
 		if waited := time.Since(start); waited > 20*time.Millisecond {
+			if !noted {
+				noted = true
+				defer s.noteSync(ctx)()
+			}
 			time.Sleep(min(waited/32, 10*time.Millisecond))
 		} else if shm.Yield(); waited > 50*time.Microsecond {
 			runtime.Gosched()

@@ -5,6 +5,7 @@ import (
 	"context"
 	"sync/atomic"
 
+	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/cuda"
 	"github.com/tutti/tutti/internal/gpu/work"
 	"github.com/tutti/tutti/internal/roster"
@@ -20,6 +21,7 @@ type visitor struct {
 	buffers  []work.Buffer
 	seat     *seat
 	roster   *roster.Roster
+	record   call.Mark
 	on       cuda.Stream
 	visiting bool
 	earlier  *visitor // at the door
@@ -36,6 +38,7 @@ func (v *visitor) Posted() *work.Post { return &v.post }
 func (s *seat) arrive(r *request) {
 	v, c := &r.visitor, r.call
 	v.seat, v.roster, v.on, v.visiting, v.err = s, r.member.roster, cmp.Or(r.stream, s.stream).handle, true, nil
+	v.record = c.Mark
 	v.served.Store(false)
 	v.buffers = v.buffers[:0]
 	for _, l := range r.located {

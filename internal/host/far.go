@@ -145,6 +145,7 @@ func (t *Transfers) sendFar(l *link, e shm.Envelope, payload block, x *transfer)
 	op := t.ops.Get()
 	t.header, l.far.credited = encodeFar(e, l.far.received), l.far.received
 	t.lane.Send(l.peer, &t.header, payload.bytes(), op)
+	l.sent++
 	if x != nil {
 		x.rest = x.rest.cut(payload.nbytes, x.rest.nbytes)
 	}
@@ -219,6 +220,7 @@ func (t *Transfers) readFar(l *link, anyway bool) (read bool) {
 			break
 		}
 		read, f.receiving = true, false
+		l.taken++
 		switch f.envelope.Kind {
 		case creditOnly:
 		case accept:

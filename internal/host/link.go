@@ -49,6 +49,7 @@ type link struct {
 
 	spent, credit uint32 // costs of whole sends: made, and known to be received
 	lastID        uint32
+	sent, taken   uint64 // messages of all kinds
 
 	unsent   []*transfer // sends not yet on the pipe, in order
 	offered  []*transfer
@@ -96,6 +97,11 @@ func (t *Transfers) linkTo(peer int) *link {
 		t.links = append(t.links, t.byRank[peer])
 	}
 	return t.byRank[peer]
+}
+
+func (l *link) commit(envelope shm.Envelope, nbytes int) {
+	l.out.Commit(envelope, nbytes)
+	l.sent++
 }
 
 func (t *Transfers) postSend(x *transfer) {
@@ -196,7 +202,7 @@ func (t *Transfers) write(l *link) (wrote bool) {
 		} else if t.pullOffer(l, x); !x.finished {
 			break
 		}
-		l.out.Commit(shm.Envelope{Kind: answer, ID: x.id}, 0)
+		l.commit(shm.Envelope{Kind: answer, ID: x.id}, 0)
 		l.accepting = slices.Delete(l.accepting, 0, 1)
 	}
 	for len(l.unsent) > 0 && t.announce(l, l.unsent[0]) {
@@ -247,7 +253,7 @@ func (t *Transfers) announce(l *link, x *transfer) bool {
 	l.lastID++
 	x.id, x.seen = l.lastID, true
 	envelope.Kind, envelope.ID = offer, x.id
-	l.out.Commit(envelope, 8)
+	l.commit(envelope, 8)
 	l.offered = append(l.offered, x)
 	return true
 }
@@ -259,7 +265,7 @@ func (t *Transfers) push(l *link, x *transfer, envelope shm.Envelope, nbytes int
 		return false
 	}
 	t.put(to, x.rest.cut(0, nbytes), true)
-	l.out.Commit(envelope, nbytes)
+	l.commit(envelope, nbytes)
 	t.consume(x, nbytes)
 	return true
 }
@@ -286,6 +292,7 @@ func (t *Transfers) read(l *link) (read bool) {
 			break
 		}
 		read = true
+		l.taken++
 		switch envelope.Kind {
 		case accept, pulled:
 			i := l.offerOf(envelope.ID)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/fault"
+	"github.com/tutti/tutti/internal/recorder"
 	"github.com/tutti/tutti/internal/roster"
 	"github.com/tutti/tutti/internal/transport/shm"
 )
@@ -41,8 +42,9 @@ type Batch struct {
 
 	owner     *Transfers
 	transfers []transfer
-	pending   int         // guarded by owner.mu
-	moved     atomic.Bool // since the waiter last looked
+	pending   int             // guarded by owner.mu, like ctx
+	ctx       context.Context // while Wait runs
+	moved     atomic.Bool     // since the waiter last looked
 	wake      chan struct{}
 	timer     *time.Timer
 }
@@ -123,7 +125,7 @@ func (t *Transfers) Wait(ctx context.Context, b *Batch) error {
 			t.mu.Unlock()
 			return nil
 		}
-		if t.driver == nil {
+		if b.ctx = ctx; t.driver == nil {
 			t.driver = b
 		}
 		driving := t.driver == b
@@ -169,7 +171,7 @@ func (t *Transfers) park(ctx context.Context, stall *roster.Stall, b *Batch) err
 
 // leave takes b off the list and finds another driver.
 func (t *Transfers) leave(b *Batch) {
-	t.batches = remove(t.batches, b)
+	t.batches, b.ctx = remove(t.batches, b), nil
 	if t.driver == b {
 		t.driver = nil
 	}
@@ -197,7 +199,7 @@ func (t *Transfers) abandon(b *Batch, err error) (over bool, _ error) {
 	defer t.mu.Unlock()
 	timeout, _ := errors.AsType[*fault.TimeoutError](err)
 	cancelled := t.roster.Err() == nil && timeout != nil && timeout.Err != nil
-	seen := slices.ContainsFunc(b.transfers, func(x transfer) bool { return x.seen && !x.finished })
+	seen := b.committed()
 	switch {
 	case b.pending == 0:
 		err = nil
@@ -221,6 +223,7 @@ func (t *Transfers) abandon(b *Batch, err error) (over bool, _ error) {
 func (t *Transfers) finish(x *transfer) {
 	b := x.batch
 	x.finished = true
+	t.roster.End(x.call.Mark, recorder.Done)
 	if b.pending--; b.pending == 0 && b.wake != nil && t.driver != b {
 		b.signal()
 	}

@@ -1,6 +1,6 @@
 // Package hotline lets a rank tell `tutti run` of a fault. A rank whose streams stay held after a
 // fault hangs instead of exiting, and one that runs PyTorch takes seconds to exit, so the launcher
-// would otherwise learn of it late or never.
+// would otherwise learn of it late or never. A rank also deposits its flight recorder there.
 //
 // A report is one datagram to an abstract Unix socket. Ranks work out its name from their
 // environment, which survives wrapper scripts as an inherited descriptor would not.
@@ -9,9 +9,12 @@ package hotline
 import (
 	"crypto/sha256"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"net"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/tutti/tutti/internal/fault"
 )
@@ -36,16 +39,24 @@ func Report(job, secret string, rank int, err error) {
 	if job == "" || err == nil {
 		return
 	}
-	_ = send(address(job, secret), append(binary.LittleEndian.AppendUint32(nil, uint32(rank)), fault.Encode(err, rank)...))
+	_ = send(address(job, secret), append(binary.LittleEndian.AppendUint32(nil, uint32(rank)), fault.Encode(err, rank)...), nil)
 }
 
-func send(to *net.UnixAddr, datagram []byte) error {
+func send(to *net.UnixAddr, datagram, control []byte) error {
 	conn, err := net.DialUnix("unixgram", nil, to)
 	if err != nil {
 		return err
 	}
 	defer conn.Close() //nolint:errcheck // a datagram is sent whole or not at all
 	_ = conn.SetWriteDeadline(time.Now().Add(sendLimit))
-	_, err = conn.Write(datagram)
-	return err
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	// Package net refuses control messages on a datagram socket that is connected.
+	waitErr := raw.Write(func(fd uintptr) bool {
+		err = unix.Sendmsg(int(fd), datagram, control, nil, 0)
+		return !errors.Is(err, unix.EAGAIN)
+	})
+	return errors.Join(waitErr, err)
 }

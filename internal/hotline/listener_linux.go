@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -24,6 +25,9 @@ type Fault struct {
 type Listener struct {
 	conn *net.UnixConn
 	user int // the only one whose reports count
+
+	mu      sync.Mutex
+	flights []Flight
 }
 
 // Listen opens a job's hotline.
@@ -46,21 +50,22 @@ func Listen(job, secret string) (*Listener, error) {
 // with io.EOF when it has returned every report that came before Finish.
 func (l *Listener) Next() (Fault, error) {
 	datagram := make([]byte, rankBytes+fault.MaxEncoded)
-	// The credentials come first and fill this, so the kernel discards any descriptors sent along.
-	control := make([]byte, unix.CmsgSpace(unix.SizeofUcred))
+	control := make([]byte, unix.CmsgSpace(unix.SizeofUcred)+unix.CmsgLen(4)) // the kernel discards a second descriptor
 	for {
 		n, controlBytes, _, _, err := l.conn.ReadMsgUnix(datagram, control)
 		if err != nil {
 			return Fault{}, err
 		}
-		if !sentBy(control[:controlBytes], l.user) {
-			continue
-		}
-		if n == 0 {
+		trusted, fds := unpack(control[:controlBytes], l.user)
+		switch rank := int(int32(binary.LittleEndian.Uint32(datagram))); {
+		case len(fds) > 0 && trusted && n > rankBytes:
+			l.keep(Flight{rank, os.NewFile(uintptr(fds[0]), "flight recorder"), string(datagram[rankBytes:n])})
+		case len(fds) > 0:
+			_ = unix.Close(fds[0])
+		case trusted && n == 0:
 			return Fault{}, io.EOF
-		}
-		if n > rankBytes {
-			return Fault{int(int32(binary.LittleEndian.Uint32(datagram))), fault.Decode(datagram[rankBytes:n])}, nil
+		case trusted && n > rankBytes:
+			return Fault{rank, fault.Decode(datagram[rankBytes:n])}, nil
 		}
 	}
 }
@@ -68,7 +73,7 @@ func (l *Listener) Next() (Fault, error) {
 // Finish marks the end of the reports, with an empty datagram behind those that are queued. If that
 // cannot be sent, it closes the listener, so Next ends either way.
 func (l *Listener) Finish() {
-	if err := send(l.conn.LocalAddr().(*net.UnixAddr), nil); err != nil {
+	if err := send(l.conn.LocalAddr().(*net.UnixAddr), nil, nil); err != nil {
 		_ = l.Close()
 	}
 }
@@ -76,11 +81,15 @@ func (l *Listener) Finish() {
 // Close ends a waiting Next, and frees the socket's name.
 func (l *Listener) Close() error { return l.conn.Close() }
 
-func sentBy(control []byte, user int) bool {
-	messages, err := unix.ParseSocketControlMessage(control)
-	if err != nil || len(messages) == 0 {
-		return false
+// unpack returns whether a datagram came from a user, and the descriptors that came with it.
+func unpack(control []byte, user int) (trusted bool, fds []int) {
+	messages, _ := unix.ParseSocketControlMessage(control) // what cannot be parsed is not trusted
+	for i := range messages {
+		if sender, err := unix.ParseUnixCredentials(&messages[i]); err == nil {
+			trusted = int(sender.Uid) == user
+		} else if rights, err := unix.ParseUnixRights(&messages[i]); err == nil {
+			fds = append(fds, rights...)
+		}
 	}
-	sender, err := unix.ParseUnixCredentials(&messages[0])
-	return err == nil && int(sender.Uid) == user
+	return trusted, fds
 }

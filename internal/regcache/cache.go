@@ -55,6 +55,7 @@ type Cache struct {
 	// changing is held, before mu, from deciding to add or drop an entry until the backend has been
 	// told. So racing misses register once, and stale memory is withdrawn before its successor appears.
 	changing sync.Mutex
+	journal  journal
 
 	mu     sync.Mutex // never held across a call of the backend
 	table  table
@@ -183,6 +184,7 @@ func (c *Cache) register(segments []Segment, kind claim) (Region, error) {
 	if err := c.backend.Register(e.Key, segments); err != nil {
 		return Region{}, err
 	}
+	c.journal.registered(e, kind)
 
 	c.mu.Lock()
 	c.table.insert(e)
@@ -227,6 +229,7 @@ func (c *Cache) drop(remove func() []uint64) {
 func (c *Cache) deregister(keys []uint64) {
 	for _, key := range keys {
 		c.backend.Deregister(key)
+		c.journal.deregistered(key)
 	}
 }
 

@@ -14,10 +14,11 @@ type Subject struct {
 	Signature call.Signature
 	Seq       uint64
 	Tag       int
+	Mark      call.Mark
 }
 
 // SubjectOf returns the part of c that messages need.
-func SubjectOf(c *call.Call) Subject { return Subject{c.Signature, c.Seq, c.Tag} }
+func SubjectOf(c *call.Call) Subject { return Subject{c.Signature, c.Seq, c.Tag, c.Mark} }
 
 func (s Subject) String() string { return fmt.Sprintf("%v #%d", s.Signature.Kind, s.Seq) }
 
@@ -220,15 +221,13 @@ func (r *Roster) Missed(s call.Signature) int {
 
 // Departure returns the error for a call, named by op, that needs a rank that has left.
 func (r *Roster) Departure(rank int, op string) error {
-	err := &fault.PeerError{Peer: r.Global[rank], Op: op, Remedy: "see that rank's output for the cause"}
-	presence := r.Presence(rank)
-	switch err.Left = presence != Died; presence {
+	err := fault.Aborted(r.Global[rank], op)
+	switch r.Presence(rank) {
 	case Closed:
 		err.Cause, err.Remedy = "closed the communicator", "make the same calls on every rank before Close"
 	case Aborted:
-		err.Cause = "aborted the communicator"
 	default:
-		err.Cause = "died, or exited without Close"
+		err.Cause, err.Left = "died, or exited without Close", false
 	}
 	if last, ok := r.lastCollective(rank); ok {
 		err.Cause += fmt.Sprintf(" (its last collective was %v #%d)", last.Signature.Kind, last.ID.Seq)

@@ -109,10 +109,7 @@ func (r *Roster) Lost(v *Vigil, peer int, broken error, s Subject) error {
 		}
 		return r.Departure(peer, r.Label(s))
 	case broken != nil && (now.Sub(v.ended) > newsTime || (undialled && !errors.Is(broken, gate.ErrRefused))):
-		return &fault.PeerError{
-			Peer: r.Global[peer], Op: r.Label(s), Cause: "cannot be reached (" + broken.Error() + ")",
-			Remedy: "check the network and its firewall, or choose another interface with TUTTI_INTERFACE",
-		}
+		return fault.Unreachable(r.Global[peer], r.Label(s), broken)
 	}
 	return nil
 }

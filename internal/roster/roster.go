@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/tutti/tutti/internal/call"
+	"github.com/tutti/tutti/internal/debuglog"
 	"github.com/tutti/tutti/internal/fault"
 	"github.com/tutti/tutti/internal/recorder"
 	"github.com/tutti/tutti/internal/transport/shm"
@@ -44,6 +45,7 @@ type seat struct {
 	split    atomic.Uint64 // the number of the latest Split that this rank has seen through
 	_        [120]byte
 	calls    recorder.Log
+	bulletin bulletin
 	refusal  note[[1008]byte]
 	failure  note[[fault.MaxEncoded + 112]byte]
 }
@@ -69,6 +71,14 @@ type Config struct {
 	// Lenient is for programs whose ranks exit without closing: a crash then dooms only the calls
 	// that a close would.
 	Lenient bool
+
+	// These may be zero where calls have no marks.
+	Flight *recorder.Flight
+	Debug  debuglog.Log
+	Group  *debuglog.Group
+	Scope  <-chan struct{} // the Done channel of the context that the rank joined under
+	// Stalled is called at least every LongestNap by each wait that has lasted a while.
+	Stalled func()
 }
 
 // A Roster is one rank's view. Its methods are safe for concurrent use unless they say otherwise.

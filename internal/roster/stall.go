@@ -35,7 +35,10 @@ func (r *Roster) Review(ctx context.Context, s *Stall, w Waiter) (time.Duration,
 	if ctx.Err() != nil || (timeout > 0 && waited >= timeout) {
 		return 0, r.GaveUp(ctx, waited, w)
 	}
-	if s.nextWarn > 0 && waited >= s.nextWarn {
+	if waited >= stallAfter && r.Stalled != nil {
+		r.Stalled()
+	}
+	if r.dawdle(); s.nextWarn > 0 && waited >= s.nextWarn {
 		s.nextWarn = 3 * waited
 		op, awaited := r.describe(w)
 		who := "its own earlier work"

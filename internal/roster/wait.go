@@ -106,6 +106,7 @@ func (r *Roster) poll(g Goal) bool {
 			shm.Pause()
 		}
 	}
+	r.dawdle()
 	var start time.Time
 	for turn := 1; ; turn++ {
 		r.Yield()

@@ -3,6 +3,7 @@ package span
 import (
 	"context"
 
+	"github.com/tutti/tutti/internal/debuglog"
 	"github.com/tutti/tutti/internal/dtype"
 	"github.com/tutti/tutti/internal/plan"
 	"github.com/tutti/tutti/internal/transport"
@@ -58,7 +59,9 @@ func (w *wire) choose(c plan.Collective, root, nbytes int, override plan.Algorit
 		w.schedule = new(plan.Build(c, key.algorithm, hosts, root).Schedule(w.hosts.here))
 		w.schedules[key] = w.schedule
 	}
-	w.streaming = nbytes >= streamFrom
+	if w.streaming = nbytes >= streamFrom; w.roster.Debug.On(debuglog.Tuning) {
+		w.roster.Debug.Chose(w.roster.Group, w.subject.Signature.Name(), nbytes, key.algorithm.String())
+	}
 }
 
 // runWhole runs a collective without blocks among the leaders. root is a host. Either buffer may be

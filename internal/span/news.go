@@ -76,13 +76,13 @@ func (n *news) unreachable(ranks []int, cause error) {
 		global[i] = r.Global[rank]
 	}
 	err := &fault.PeerError{
-		Peer: global[0], Cause: fmt.Sprintf("has been silent for %v", n.timeout), Unreachable: global,
+		Peer: global[0], Cause: fmt.Sprintf("has been silent for %v", n.timeout),
 		Remedy: "check those hosts and the network, or allow longer pauses with TUTTI_HEARTBEAT_TIMEOUT",
 	}
 	if cause != nil {
-		err.Cause, err.Remedy = "cannot be reached ("+cause.Error()+")", "check the network and its firewall, or choose another interface with TUTTI_INTERFACE"
+		err = fault.Unreachable(global[0], "", cause)
 	}
-	if len(global) > 1 {
+	if err.Unreachable = global; len(global) > 1 {
 		err.Cause += "; " + fault.Ranks(global) + " are unreachable"
 	}
 	if !r.Left() {

@@ -23,6 +23,8 @@ const (
 	aboutCollective = iota // the one of that Number
 	aboutTransfer          // the first of that Kind, Peer and Tag
 	aboutCard              // in the new communicator of that Number
+	aboutWaits             // the rank's bulletin
+	aboutSuspicion         // none: it tells a rank that it seems to be in a cycle
 )
 
 func (q question) encode() []byte {
@@ -41,6 +43,11 @@ func (n *news) answer(encoded []byte) []byte {
 	case aboutTransfer:
 		entry, ok := r.FirstTransfer(r.Rank, q.Kind, int(q.Peer), int(q.Tag))
 		return encodeTestimony(roster.Testimony{Entry: entry}, ok)
+	case aboutSuspicion:
+		r.Suspect(r.Rank)
+		return nil
+	case aboutWaits:
+		return r.Bulletin(r.Rank)
 	}
 	found, _ := n.notices.Load(q.Number)
 	card, _ := found.([]byte)

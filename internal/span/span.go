@@ -97,6 +97,7 @@ func New(place *Endpoint, mem []byte, r *roster.Roster, cfg Config) (*Engine, er
 		roster: r, news: newNews(place.gate, r, cfg), place: place, stop: make(chan struct{}),
 	}
 	r.Far = e.news
+	r.Debug.Link(r.Global[r.Rank], e.Transport(), gates[r.Rank].String())
 	place.gate.Open(cfg.Key, r.Rank, gates, r.Global)
 	e.news.start()
 	e.alarmed.Go(e.relayAlarms)

@@ -62,6 +62,7 @@ func (u *use) memory() uintptr {
 func newRegistry(mapMemory func(base, nbytes uint64) (uintptr, error), unmap func(uintptr), log *slog.Logger) *registry {
 	r := &registry{mapMemory: mapMemory, unmap: unmap, log: log, mappings: map[uint64]*mapping{}}
 	r.cache = regcache.New(r, cacheCapacity)
+	r.cache.LogAs("host", "ucx")
 	return r
 }
 

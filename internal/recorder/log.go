@@ -1,5 +1,3 @@
-// Package recorder keeps a rank's recent calls in shared memory, where they outlive the rank.
-// Peers read them to explain a wait that cannot end, and to say what a dead rank did last.
 package recorder
 
 import (
@@ -26,7 +24,8 @@ type cell struct {
 	_     [8]byte
 }
 
-// A Log is one rank's calls. It holds no pointers and starts zeroed.
+// A Log is one rank's calls on one communicator, by their numbers. Peers read it to explain a wait
+// that cannot end, and to say what a dead rank did last. It holds no pointers and starts zeroed.
 // Only its rank writes it, one call at a time; any rank may read.
 type Log struct {
 	collectives [Depth]cell
