@@ -38,6 +38,15 @@ func HostBytes(memory []byte, t Type) (Buffer, error) {
 	return Buffer{b}, nil
 }
 
+// HostSlice returns the elements of a host buffer, such as one that a feature has allocated.
+// Like a type assertion, it panics unless the buffer is on the host and holds T.
+func HostSlice[T Element](b Buffer) []T {
+	if b.buffer.Device != nil || (b.buffer.Given && b.buffer.Type != typeOf[T]()) {
+		panic(fmt.Sprintf("tutti: HostSlice of a buffer that is not %v on the host", typeOf[T]()))
+	}
+	return hostElements[T](b)
+}
+
 func checkShape(op string, t Type, count int) error {
 	const maxCount = 1 << 56 // keeps every size in bytes within an int
 	if t.Size() == 0 {

@@ -12,3 +12,5 @@ func unwrapAll(buffers []Buffer) []call.Buffer {
 }
 
 var _ = [1]struct{}{}[unsafe.Sizeof(Buffer{})-unsafe.Sizeof(call.Buffer{})]
+
+func hostElements[T any](b Buffer) []T { return unsafe.Slice((*T)(b.buffer.Data), b.buffer.Count) }

@@ -11,7 +11,7 @@ import (
 )
 
 // passOn gives the next rank each rank's byte plus that rank's scalar. Thread i serves rank i.
-var passOn = work.Define(work.Operation{Entry: "pass_on", Dsts: 1, Srcs: 1, Block: 32, BlocksPerProcessor: 1, PTX: `
+var passOn = work.Define(work.Operation{Kernels: []work.Kernel{{Entry: "pass_on", Blocks: 1, Threads: 32}}, Dsts: 1, Srcs: 1, PTX: `
 .version 7.0
 .target sm_75
 .address_size 64
@@ -20,14 +20,14 @@ var passOn = work.Define(work.Operation{Entry: "pass_on", Dsts: 1, Srcs: 1, Bloc
 	mov.u32 %thread, %tid.x; cvt.u64.u32 %rank, %thread; ld.param.u64 %ranks, [table];
 	setp.ge.u64 %p, %rank, %ranks; @%p ret;
 	add.u64 %next, %rank, 1; rem.u64 %next, %next, %ranks;
-	mov.u64 %row, table; mad.lo.u64 %row, %rank, 40, %row; ld.param.u64 %scalar, [%row+8]; ld.param.u64 %src, [%row+32];
-	mov.u64 %row, table; mad.lo.u64 %row, %next, 40, %row; ld.param.u64 %dst, [%row+16];
+	mov.u64 %row, table; mad.lo.u64 %row, %rank, 40, %row; ld.param.u64 %scalar, [%row+16]; ld.param.u64 %src, [%row+40];
+	mov.u64 %row, table; mad.lo.u64 %row, %next, 40, %row; ld.param.u64 %dst, [%row+24];
 	ld.global.u8 %value, [%src]; add.u64 %value, %value, %scalar; st.global.u8 [%dst], %value;
 }`})
 
 func emulatePassOn(table []uint64, memory func(p cuda.Ptr, nbytes uint64, write bool) []byte) {
 	for rank := range table[0] {
-		from, to := table[1+5*rank:], table[1+5*((rank+1)%table[0]):]
+		from, to := table[2+5*rank:], table[2+5*((rank+1)%table[0]):]
 		memory(cuda.Ptr(to[1]), 1, true)[0] = memory(cuda.Ptr(from[3]), 1, false)[0] + byte(from[0])
 	}
 }
@@ -48,7 +48,7 @@ func TestAFeatureCanDefineAGPUOperation(t *testing.T) {
 		r.ok(r.Barrier(r.ctx))
 
 		other := *passOn
-		other.Block += uint32(r.Rank() / 2)
+		other.Probe = r.Rank() == 2
 		equal(r, "Odd", failure[*tutti.MismatchError](r, r.settle(s, run(work.Define(other))), "operation").Odd, []int{2})
 	})
 }

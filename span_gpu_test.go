@@ -226,9 +226,6 @@ func TestWhatCannotCrossHostsIsRefused(t *testing.T) {
 	fakeSpanProcesses.run(t, 3, func(r *rank) {
 		s, b := r.stream(), zeros[uint8](r, 1)
 		comm, stream := core.Unwrap.Comm(r.On(s))
-		one := []call.Buffer{core.Unwrap.Buffer(b)}
-		custom := &call.Call{Kind: call.Custom, Operation: passOn, Dsts: one, Srcs: one}
-		failsWith[*tutti.ArgumentError](r, comm.Do(r.ctx, stream, custom), "one host")
 		signal := func(kind call.Kind, peer int) error {
 			none := core.Unwrap.Buffer(b.Slice(0, 0))
 			return comm.Do(r.ctx, stream, &call.Call{Kind: kind, Peer: peer, Src: none, Dst: none, Scalar: choose[uint64](kind == call.Put, 0, 1)})

@@ -17,12 +17,8 @@ type field struct {
 
 // fields is in the order of blame: a different operation explains a different count.
 var fields = []field{
-	{"operation", func(s Signature, _ []int) string {
-		if s.Kind == Custom {
-			return fmt.Sprintf("%v %016x", s.Kind, s.Count)
-		}
-		return s.Kind.String()
-	}},
+	{"operation", describeOperation},
+	{"routing", describeRouting},
 	{"memory", func(s Signature, _ []int) string {
 		if s.Memory == Host {
 			return "host memory"
@@ -35,6 +31,7 @@ var fields = []field{
 		}
 		return "a direct call"
 	}},
+	{"step", describeStep},
 	{"type", func(s Signature, _ []int) string { return s.Type.String() }},
 	{"count", func(s Signature, _ []int) string { return elements(s.Count) }},
 	{"reduction", func(s Signature, _ []int) string { return s.Op.String() }},

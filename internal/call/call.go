@@ -25,7 +25,7 @@ const (
 	AllToAllV
 	Barrier
 	Split  // an all-gather of colours and keys
-	Custom // a GPU operation that a feature defines
+	Custom // a GPU operation that a feature defines, among the ranks of each host
 	Send
 	Recv
 	Put       // a copy into a peer's window, then a signal to it; on GPUs only, like the next
@@ -84,7 +84,7 @@ type Signature struct {
 	Memory Memory
 	Root   int32 // for a transfer, the peer, which is not compared
 	// Count is the elements in one block: what one rank contributes to, or receives from, one other.
-	// It is 0 in the variable-count forms, and identifies the operation in a Custom call.
+	// It is 0 in the variable-count forms. In a Barrier and a Custom call, it and Op are as sign sets them.
 	Count uint64
 }
 
@@ -104,17 +104,25 @@ type Call struct {
 	Op         dtype.Op
 	ScalarType dtype.Type // of Scalar, for PreMulSum
 	Scalar     uint64     // also a Put's offset in bytes, and the signals that a GetSignal takes
-	ScalarAt   uint64     // if not 0, GPU memory from which the stream reads Scalar when it reaches the call
-	Peer       int        // the root, or the other end of a transfer
-	Tag        int        // of a Put, the window
+	// ScalarAt, if not 0, is GPU memory from which the stream reads Scalar when it reaches the call. In a transfer
+	// between hosts it holds a uint32 instead, the same at both ends: only that many times Scalar bytes travel.
+	ScalarAt   uint64
+	Peer       int // the root, or the other end of a transfer
+	Tag        int // of a Put, the window; of a Custom call, the island
 	Dst, Src   Buffer
 	Dsts, Srcs []Buffer // one a rank in the variable-count forms; any number in a Custom call
 	From       *int     // if not nil, receives the sender of a Recv
 	Operation  Operation
+	Purpose    Purpose // of a Barrier or a Custom call, or 0
+	Routing    uint32  // with a Purpose, the number of the routing that the call follows
 
 	Signature Signature // set by Check
-	Seq       uint64    // set when the call is posted
+	Seq       uint64    // set when the call is posted, like Mark
+	Mark      Mark
 }
+
+// A Mark finds a call in its rank's flight recorder. The library's own calls have the zero Mark.
+type Mark uint64
 
 // An Operation is the definition of a Custom call, which only the GPU engine can read.
 type Operation interface {
@@ -138,6 +146,6 @@ func Label(s Signature, seq uint64, tag int, global []int) string {
 	case s.Kind == Recv:
 		return fmt.Sprintf("receive from rank %d with tag %d", global[s.Root], tag)
 	default:
-		return fmt.Sprintf("%v #%d", s.Kind, seq)
+		return fmt.Sprintf("%s #%d", s.Name(), seq)
 	}
 }

@@ -10,7 +10,8 @@ import (
 
 // Refuse returns the error for a call that must not start.
 func (c *Call) Refuse(remedy, format string, args ...any) error {
-	return &fault.ArgumentError{Op: c.Kind.String(), Problem: fmt.Sprintf(format, args...), Remedy: remedy}
+	op := Signature{Kind: c.Kind, Op: dtype.Op(c.Purpose)}.Name()
+	return &fault.ArgumentError{Op: op, Problem: fmt.Sprintf(format, args...), Remedy: remedy}
 }
 
 // Check validates the call as made by one of size ranks, clears the buffers that this rank does
@@ -23,6 +24,7 @@ func (c *Call) Check(rank, size int) error {
 	var err error
 	switch c.Kind {
 	case Barrier:
+		c.sign()
 		return nil
 	case AllGatherV, AllToAllV, Custom:
 		return c.checkLists(rank, size)
@@ -188,7 +190,7 @@ func (c *Call) checkLists(rank, size int) error {
 		if first.Device == nil {
 			return c.Refuse("pass GPU buffers", "the buffers are on the host")
 		}
-		c.Signature.Count = c.Operation.Fingerprint()
+		c.sign()
 		return nil
 	}
 	c.Signature.Type = first.Type

@@ -23,6 +23,8 @@ type PeerError struct {
 	Cause  string // what it did, such as "died"
 	Remedy string
 	Left   bool // it closed or aborted the communicator, and may well be alive
+	// Refused is set if it refused its own call, and is still there.
+	Refused bool `json:",omitempty"`
 	// Unreachable lists Peer and all other ranks that the network has cut off, if that is the cause.
 	Unreachable []int `json:",omitempty"`
 }

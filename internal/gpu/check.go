@@ -40,7 +40,7 @@ func (b *Batch) Check() (*Graph, error) {
 }
 
 func (r *request) check() error {
-	c, op := r.call, r.call.Kind.String()
+	c, op := r.call, r.call.Signature.Name()
 	var d *Device
 	if b := c.AnyBuffer(); b != nil {
 		d = b.Device.(*Device)
@@ -94,10 +94,8 @@ func (r *request) checkCapture(cur cuda.Current) (err error) {
 
 func (r *request) checkLimits() error {
 	c, limit := r.call, kernels.MaxRanks
-	if op, ok := c.Operation.(*work.Operation); ok {
-		if limit = op.MaxRanks(); len(c.Dsts) != op.Dsts || len(c.Srcs) != op.Srcs {
-			return c.Refuse("pass what the operation defines", "%s takes %d destinations and %d sources", op.Entry, op.Dsts, op.Srcs)
-		}
+	if op, ok := c.Operation.(*work.Operation); ok && (len(c.Dsts) != op.Dsts || len(c.Srcs) != op.Srcs) {
+		return c.Refuse("pass what the operation defines", "it takes %d destinations and %d sources", op.Dsts, op.Srcs)
 	}
 	if size := len(r.member.roster.Local); size > limit && !c.Kind.IsTransfer() {
 		return c.Refuse("split the communicator", "a collective on GPUs takes at most %d ranks of a host, not %d", limit, size)
@@ -139,10 +137,10 @@ func (r *request) locate(d *Device, cur cuda.Current, b *call.Buffer) (err error
 		}
 	}
 	if recent := &r.member.recent; !r.member.cfg.TrustRecent || l.nbytes == 0 || r.needsEngine() {
-		l.kind, r.segments, err = d.locate(cur, r.call.Kind.String(), b, r.segments)
+		l.kind, r.segments, err = d.locate(cur, r.call.Signature.Name(), b, r.segments)
 	} else if s, ok := recent.find(l.addr, l.nbytes); ok {
 		l.kind, r.segments = cuda.Legacy, append(r.segments, s)
-	} else if l.kind, r.segments, err = d.locate(cur, r.call.Kind.String(), b, r.segments); err == nil && l.kind == cuda.Legacy {
+	} else if l.kind, r.segments, err = d.locate(cur, r.call.Signature.Name(), b, r.segments); err == nil && l.kind == cuda.Legacy {
 		recent.add(r.segments[l.from])
 	}
 	l.to = len(r.segments)

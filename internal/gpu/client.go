@@ -9,7 +9,6 @@ import (
 
 	"github.com/tutti/tutti/internal/fault"
 	"github.com/tutti/tutti/internal/gpu/wire"
-	"github.com/tutti/tutti/internal/gpu/work"
 	"github.com/tutti/tutti/internal/regcache"
 )
 
@@ -73,6 +72,7 @@ func (d *Device) connect(ctx context.Context, cfg *Config, stop func() error) (*
 		attachments: map[uint32]*attachment{}, defined: map[uint64]bool{},
 	}
 	c.cache = regcache.New(exporter{c}, cfg.CacheSize)
+	c.cache.LogAs("gpu", "engine")
 	c.send(wire.Message{Kind: wire.Hello, GPU: d.info.UUID}, slots.fd)
 	go c.listen()
 	d.mu.Lock()
@@ -180,18 +180,6 @@ func (c *client) catchUp(ctx context.Context) {
 			return
 		}
 	}
-}
-
-// define sends an operation's kernel to the engine, once.
-func (c *client) define(op *work.Operation) {
-	c.defining.Lock()
-	defer c.defining.Unlock()
-	for part, rest := *op, op.PTX; !c.defined[op.ID] && rest != ""; {
-		n := min(len(rest), wire.MaxPacketBytes/8) // JSON can make six bytes of one
-		part.PTX, rest = rest[:n], rest[n:]
-		c.send(wire.Message{Kind: wire.Define, Operation: &part})
-	}
-	c.defined[op.ID] = true
 }
 
 // listen serves the engine's messages until the connection ends.

@@ -38,16 +38,12 @@ type errand struct {
 // crossesHosts reports whether the call is an errand.
 func (r *request) crossesHosts() bool {
 	m, c := r.member, r.call
-	return m.cfg.Span != nil && (!c.Kind.IsTransfer() || c.From != nil || !m.roster.IsLocal(c.Peer))
+	return m.cfg.Span != nil && c.Kind != call.Custom && (!c.Kind.IsTransfer() || c.From != nil || !m.roster.IsLocal(c.Peer))
 }
 
 // checkSpan refuses what cannot cross hosts.
 func (r *request) checkSpan() error {
-	switch c := r.call; {
-	case !r.crossesHosts():
-	case c.Kind == call.Custom:
-		return c.Refuse("split the communicator by host", "this operation needs all its ranks on one host")
-	case c.Kind.IsOneSided():
+	if c := r.call; c.Kind.IsOneSided() && r.crossesHosts() {
 		return c.Refuse("use a send and a receive", "rank %d is on another host, and one-sided calls stay within one", r.member.roster.Global[c.Peer])
 	}
 	return nil
@@ -161,7 +157,7 @@ type unposted struct {
 
 // Numbered must hear of every call that is about to be posted, in the order of their numbers.
 func (m *Member) Numbered(k *call.Call) {
-	if u := &m.unposted; m.cfg.Span != nil && k.Signature.Memory == call.GPU && !k.Kind.IsTransfer() {
+	if u := &m.unposted; m.cfg.Span != nil && k.Signature.Memory == call.GPU && !k.Kind.IsTransfer() && k.Kind != call.Custom {
 		u.mu.Lock()
 		defer u.mu.Unlock()
 		u.seqs = append(u.seqs, k.Seq)

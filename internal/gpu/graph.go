@@ -131,6 +131,7 @@ func (g *Graph) Launch(ctx context.Context, s *Stream) error {
 			return err
 		}
 	}
+	s.Watch(g.origin.watchList()...)
 	for _, step := range g.steps {
 		cur := g.device.context.Enter()
 		err := cur.LaunchGraph(step.piece, s.handle)

@@ -10,6 +10,7 @@ import (
 	"github.com/tutti/tutti/internal/cuda"
 	"github.com/tutti/tutti/internal/fault"
 	"github.com/tutti/tutti/internal/gpu/work"
+	"github.com/tutti/tutti/internal/recorder"
 	"github.com/tutti/tutti/internal/roster"
 )
 
@@ -64,7 +65,7 @@ func takeSeat(m *Member) (*seat, error) {
 	d.runtime.mu.Lock()
 	defer d.runtime.mu.Unlock()
 	if s.meeting = d.runtime.meetings[r.Comm]; s.meeting == nil {
-		s.meeting = &meeting{runtime: d.runtime, comm: r.Comm, matcher: work.NewMatcher[*visitor](r.Global), executor: work.NewExecutor(nil)}
+		s.meeting = &meeting{runtime: d.runtime, comm: r.Comm, matcher: work.NewMatcher[*visitor](r.Global, nil), executor: work.NewExecutor(nil)}
 		d.runtime.meetings[r.Comm] = s.meeting
 	}
 	s.meeting.seats++
@@ -131,7 +132,9 @@ func (m *meeting) settle(match *work.Match[*visitor], last *roster.Roster, by *v
 	sender := match.Posts[0].post.Rank
 	for _, guest := range match.Posts {
 		bell := by.roster.Inbox(guest.post.Rank)
-		guest.sender, guest.err = sender, err
+		if guest.sender, guest.err = sender, err; err == nil { // nothing can hold it up any more
+			guest.roster.End(guest.record, recorder.Done)
+		}
 		guest.served.Store(true)
 		bell.Ring()
 	}

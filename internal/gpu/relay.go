@@ -49,6 +49,9 @@ func (p *proxy) transfer(e *errand) (err error) {
 		}
 	}
 	r := &relay{proxy: p, errand: e, nbytes: c.Signature.BlockBytes(), part: call.Call{Kind: c.Kind, Peer: peer, Tag: c.Tag}}
+	if c.ScalarAt != 0 {
+		r.nbytes = int(min(uint64(uint32(e.Scalar.Load()))*c.Scalar, uint64(r.nbytes)))
+	}
 	if err = r.agree(); err != nil || r.nbytes == 0 {
 		return err
 	}

@@ -24,6 +24,7 @@ type Stream struct {
 
 	mu      sync.Mutex
 	members []*Member // those that have held this stream on a flag, and so can give up a call on it
+	watches []*Watch
 }
 
 // NewStream returns a stream that does not synchronise with the default stream.
@@ -125,7 +126,10 @@ func (s *Stream) Copy(dst, src call.Buffer) error {
 		err = cur.Copy(s.handle, cuda.Ptr(dst.Addr), cuda.Ptr(src.Addr), uint64(dst.Bytes()))
 	}
 	if err == nil && dst.Device == nil { // the results are now the user's, so they must not be a failed call's
-		return s.lost()
+		if err = s.lost(); err == nil {
+			err = s.watched()
+		}
+		return err
 	}
 	return failed("copying GPU memory", err)
 }
@@ -175,11 +179,20 @@ func (s *Stream) After(other *Stream) error {
 	for _, m := range members {
 		s.dependOn(m)
 	}
+	s.Watch(other.watchList()...)
 	return failed("ordering two streams", err)
 }
 
-// Sync waits for the stream's work and returns the failure of any call on it that was given up.
+// Sync is Wait, and then asks the stream's watches.
 func (s *Stream) Sync(ctx context.Context) error {
+	if err := s.Wait(ctx); err != nil {
+		return err
+	}
+	return s.watched()
+}
+
+// Wait waits for the stream's work and returns the failure of any call on it that was given up.
+func (s *Stream) Wait(ctx context.Context) error {
 	if err := s.usable("Sync"); err != nil {
 		return err
 	}

@@ -21,6 +21,7 @@ type client struct {
 	members    map[uint32]*member
 	regions    map[uint64]*region
 	operations map[uint64]*work.Operation
+	modules    map[uint64]string
 	staged     chan error // answers to Stage; closed when the client goes
 }
 
@@ -57,6 +58,7 @@ func (e *engine) accept() {
 	e.clients[socket] = &client{
 		socket: socket, refs: 1, staged: make(chan error, 1),
 		members: map[uint32]*member{}, regions: map[uint64]*region{}, operations: map[uint64]*work.Operation{},
+		modules: map[uint64]string{},
 	}
 }
 
@@ -107,10 +109,10 @@ func (e *engine) takeMessage(c *client, packet []byte, fds []int) error {
 		e.divert(c.members[m.Member], m.Seq, m.Rank)
 	case m.Kind == wire.Deregister:
 		c.deregister(m.Key)
+	case m.Kind == wire.Load:
+		c.modules[m.Key] += m.PTX
 	case m.Kind == wire.Define && m.Operation != nil:
-		if begun := c.operations[m.Operation.ID]; begun != nil {
-			m.Operation.PTX = begun.PTX + m.Operation.PTX
-		}
+		m.Operation.PTX = c.modules[m.Operation.Module]
 		c.operations[m.Operation.ID] = m.Operation
 	case m.Kind == wire.Staged && len(c.staged) == 0:
 		c.staged <- decodeError(m.Error)
@@ -143,7 +145,7 @@ func (e *engine) join(c *client, m wire.Message) {
 	group := e.comms[m.Comm]
 	if group == nil {
 		group = &comm{
-			id: m.Comm, global: m.Global, matcher: work.NewMatcher[*post](m.Global),
+			id: m.Comm, global: m.Global, matcher: work.NewMatcher[*post](m.Global, m.Local),
 			members: map[*member]bool{}, links: map[[2]int]*link{}, local: m.Local, parked: map[parkKey]*post{},
 		}
 		e.comms[m.Comm] = group

@@ -65,7 +65,7 @@ func (e *engine) takePost(m *member, header *wire.Post, refs []wire.Ref) {
 	}
 	p.scalarInSlot = header.ScalarInSlot
 	if header.Signature.Kind == call.Custom {
-		p.Operation = c.operations[header.Signature.Count]
+		p.Operation = c.operations[header.Signature.Fingerprint()]
 	}
 	for _, ref := range refs {
 		b := work.Buffer{Post: &p.Post, Offset: ref.Offset, Bytes: ref.Bytes}
@@ -178,9 +178,9 @@ func (e *engine) tidy() {
 func (op operation) publishAwaited() {
 	var awaited [len(wire.Slot{}.Awaited)]uint32
 	n := 0
-	for rank, p := range op.match.Posts {
+	for i, p := range op.match.Posts {
 		if n < len(awaited) && (p == nil || p.ticket.Ready.Load() == 0) {
-			awaited[n] = uint32(rank) + 1
+			awaited[n] = uint32(op.comm.matcher.Local()[i]) + 1
 			n++
 		}
 	}

@@ -7,7 +7,7 @@ import (
 )
 
 // Version is part of the engine's address, so only equal versions ever meet.
-const Version = 2
+const Version = 3
 
 // A Kind says what a Message means, and which of its fields are set.
 type Kind string
@@ -21,7 +21,8 @@ const (
 	Deregister Kind = "deregister" // Key
 	Expose     Kind = "expose"     // Member, Window, Ref
 	Conceal    Kind = "conceal"    // Member, Window
-	Define     Kind = "define"     // Operation; more of its PTX may follow
+	Load       Kind = "load"       // Key, PTX: the next piece of a module
+	Define     Kind = "define"     // Operation, without the PTX of its module
 	Staged     Kind = "staged"     // Error
 	Pin        Kind = "pin"        // Member, Pad, Ref.Bytes; carries the descriptor of the pad
 	Unpin      Kind = "unpin"      // Member, Pad
@@ -56,6 +57,7 @@ type Message struct {
 	Handle    cuda.IPCHandle  `json:",omitzero"`
 	Pieces    []uint64        `json:",omitzero"` // sizes
 	More      bool            `json:",omitzero"`
+	PTX       string          `json:",omitzero"`
 	Operation *work.Operation `json:",omitzero"`
 	Copy      work.StagedCopy `json:",omitzero"`
 	Error     []byte          `json:",omitzero"` // from fault.Encode

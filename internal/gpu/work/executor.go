@@ -51,7 +51,14 @@ func (e *Executor) run(p *Plan) error {
 			return err
 		}
 	}
-	return e.runCustom(p.custom)
+	start := 0
+	for _, end := range p.ends {
+		if err := e.runCustom(p.custom[start:end]); err != nil {
+			return err
+		}
+		start = end
+	}
+	return nil
 }
 
 func (e *Executor) laneAt(p Place) *lane {

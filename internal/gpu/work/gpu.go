@@ -15,13 +15,17 @@ type GPU struct {
 	kernels *kernels.Set
 
 	mu      sync.Mutex
-	custom  map[uint64]cuda.Function
+	modules map[uint64]cuda.Module
+	custom  map[uint64][]cuda.Function
 	enabled map[*GPU]bool
 }
 
 // NewGPU loads the kernels into a context of driver.
 func NewGPU(driver cuda.Driver, context cuda.Context) (*GPU, error) {
-	g := &GPU{Context: context, info: context.Device(), custom: map[uint64]cuda.Function{}, enabled: map[*GPU]bool{}}
+	g := &GPU{
+		Context: context, info: context.Device(),
+		modules: map[uint64]cuda.Module{}, custom: map[uint64][]cuda.Function{}, enabled: map[*GPU]bool{},
+	}
 	for ordinal := range driver.Devices() {
 		g.peers = append(g.peers, ordinal == g.info.Ordinal || driver.CanAccessPeer(g.info.Ordinal, ordinal))
 	}

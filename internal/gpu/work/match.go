@@ -21,9 +21,10 @@ type Match[P Poster] struct {
 }
 
 // A Matcher pairs up the posts of one communicator: collectives by their number, and transfers by
-// ranks and tag in the order of posting.
+// ranks and tag in the order of posting. A collective here is among the ranks of this host.
 type Matcher[P Poster] struct {
 	global       []int
+	local, named []int // the ranks of this host, and their global ranks
 	forming      map[uint64]*Match[P]
 	sends, recvs [][]P // unmatched, by receiver
 	spare        []*Match[P]
@@ -31,14 +32,20 @@ type Matcher[P Poster] struct {
 	counts       counts[P]
 }
 
-// NewMatcher returns a matcher for ranks with the given global ranks.
-func NewMatcher[P Poster](global []int) *Matcher[P] {
-	n := len(global)
-	return &Matcher[P]{
-		global: global, forming: map[uint64]*Match[P]{},
-		sends: make([][]P, n), recvs: make([][]P, n), signatures: make([]call.Signature, n),
+// NewMatcher returns a matcher for ranks with the given global ranks. local is nil if all are on this host.
+func NewMatcher[P Poster](global, local []int) *Matcher[P] {
+	m := &Matcher[P]{global: global, forming: map[uint64]*Match[P]{}, sends: make([][]P, len(global)), recvs: make([][]P, len(global))}
+	for rank, name := range global {
+		if local == nil || slices.Contains(local, rank) {
+			m.local, m.named = append(m.local, rank), append(m.named, name)
+		}
 	}
+	m.signatures = make([]call.Signature, len(m.local))
+	return m
 }
+
+// Local returns the rank of each post of a collective.
+func (m *Matcher[P]) Local() []int { return m.local }
 
 // Add takes a post and returns the match that it completes, if any.
 func (m *Matcher[P]) Add(poster P) *Match[P] {
@@ -60,10 +67,11 @@ func (m *Matcher[P]) Add(poster P) *Match[P] {
 	}
 	match := m.forming[p.Seq]
 	if match == nil {
-		match = m.newMatch(len(m.global))
+		match = m.newMatch(len(m.local))
 		m.forming[p.Seq] = match
 	}
-	match.Posts[p.Rank] = poster
+	place, _ := slices.BinarySearch(m.local, p.Rank)
+	match.Posts[place] = poster
 	if match.arrived++; match.arrived < len(match.Posts) {
 		return nil
 	}
@@ -101,10 +109,10 @@ func (m *Matcher[P]) compare(posts []P) error {
 		m.signatures[rank] = p.Posted().Signature
 	}
 	first := posts[0].Posted()
-	err := call.Compare(first.Seq, m.signatures, m.global)
+	err := call.Compare(first.Seq, m.signatures, m.named)
 	if kind := first.Signature.Kind; err == nil && (kind == call.AllGatherV || kind == call.AllToAllV) {
 		m.counts = counts[P]{posts, uint64(first.Signature.Type.Size())}
-		_, err = call.CompareCounts(first.Signature, first.Seq, &m.counts, m.global)
+		_, err = call.CompareCounts(first.Signature, first.Seq, &m.counts, m.named)
 	}
 	return err
 }

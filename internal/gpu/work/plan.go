@@ -21,12 +21,13 @@ type Plan struct {
 	scalars []uint64
 	posts   []*Post
 	custom  []*Post // the posts of custom operations, one operation after another
+	ends    []int   // of each of those operations in custom
 }
 
 // Reset empties the plan.
 func (p *Plan) Reset() {
 	clear(p.buffers)
-	p.tasks, p.buffers, p.scalars, p.custom = p.tasks[:0], p.buffers[:0], p.scalars[:0], p.custom[:0]
+	p.tasks, p.buffers, p.scalars, p.custom, p.ends = p.tasks[:0], p.buffers[:0], p.scalars[:0], p.custom[:0], p.ends[:0]
 }
 
 // Add plans a match whose posts agree.
@@ -45,6 +46,7 @@ func (p *Plan) add(posts []*Post) {
 		return
 	case call.Custom:
 		p.custom = append(p.custom, posts...)
+		p.ends = append(p.ends, len(p.custom))
 		return
 	}
 	nbytes := uint64(s.BlockBytes())

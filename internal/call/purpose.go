@@ -1,0 +1,80 @@
+package call
+
+import (
+	"fmt"
+
+	"github.com/tutti/tutti/internal/dtype"
+)
+
+// A Purpose says which of a feature's calls a Barrier or a Custom call is a part of. Ranks must agree on
+// it, and messages use its name. A Signature has it in place of a reduction, whose values are lower.
+type Purpose uint8
+
+// The purposes.
+const (
+	Route Purpose = 128 + iota
+	Dispatch
+	Combine
+	DispatchGradients
+	CombineGradients
+)
+
+var purposeNames = [...]string{"route", "dispatch", "combine", "dispatch of gradients", "combine of gradients"}
+
+func (p Purpose) String() string {
+	if p < Route || int(p-Route) >= len(purposeNames) {
+		return fmt.Sprintf("purpose(%d)", uint8(p))
+	}
+	return purposeNames[p-Route]
+}
+
+// In such a call a Signature's Count is the operation's fingerprint times routings, plus the routing.
+const (
+	routings = 1 << 24
+	// Fingerprints is the bound of an Operation's fingerprint.
+	Fingerprints = 1 << 40
+)
+
+// sign completes the signature of a Barrier or a Custom call.
+func (c *Call) sign() {
+	c.Signature.Op, c.Signature.Count = dtype.Op(c.Purpose), uint64(c.Routing%routings)
+	if c.Kind == Custom {
+		c.Signature.Count += c.Operation.Fingerprint() * routings
+	}
+}
+
+// Fingerprint returns that of a Custom call's operation.
+func (s Signature) Fingerprint() uint64 { return s.Count / routings }
+
+func (s Signature) hasPurpose() bool {
+	return (s.Kind == Barrier || s.Kind == Custom) && Purpose(s.Op) >= Route
+}
+
+// Name returns what a user would call the operation.
+func (s Signature) Name() string {
+	if s.hasPurpose() {
+		return Purpose(s.Op).String()
+	}
+	return s.Kind.String()
+}
+
+func describeOperation(s Signature, _ []int) string {
+	if s.Kind == Custom && !s.hasPurpose() {
+		return fmt.Sprintf("%v %010x", s.Kind, s.Fingerprint())
+	}
+	return s.Name()
+}
+
+func describeRouting(s Signature, _ []int) string {
+	if !s.hasPurpose() {
+		return ""
+	}
+	return fmt.Sprintf("the handle of the group's routing number %d", s.Count%routings)
+}
+
+func describeStep(s Signature, _ []int) string {
+	if !s.hasPurpose() {
+		return ""
+	}
+	return fmt.Sprintf("%v %010x", s.Kind, s.Fingerprint())
+}
