@@ -22,7 +22,10 @@ type recovery struct {
 }
 
 // Lost returns the global ranks that Recover has left out, and Grow has not replaced.
-func (c *Comm) Lost() []int { return slices.Clone(c.recovery.lost) }
+func (c *Comm) Lost() []int { return append([]int(nil), c.recovery.lost...) }
+
+// Generation counts the shrinks and growths between the join and this communicator.
+func (c *Comm) Generation() uint32 { return c.generation }
 
 // Recover returns a communicator of the ranks that are left, on whom they all agree. Unlike Shrink it
 // needs no list and outlasts further deaths. It ends c, whatever the result.

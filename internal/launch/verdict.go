@@ -16,7 +16,7 @@ import (
 const (
 	opPattern       = `(?:[^:\n]*: )?`
 	peerPattern     = `rank (\d+) (?:died|closed|aborted|failed|refused)`
-	mismatchPattern = `ranks disagree on`
+	mismatchPattern = `(?:ranks disagree on|deadlock: rank)`
 )
 
 var (
