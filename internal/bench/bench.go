@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"runtime"
 
@@ -18,10 +19,36 @@ import (
 	"github.com/tutti/tutti/internal/settings"
 )
 
+// A setup is the options of any benchmark, and the machine that it runs on.
+type setup struct {
+	Options
+	gpus       int  // how many are visible; 0 to run on the host
+	floorOnGPU bool // as Floor, but the host will do too
+}
+
+func (s *setup) hasFloor() bool { return s.Floor || (s.floorOnGPU && s.gpus > 0) }
+
+// A benchmark is what the ranks do.
+type benchmark interface {
+	footprint() footprint
+	// runRank does one rank's part, and returns how many elements were wrong on all ranks.
+	runRank(ctx context.Context, st *station) (wrong int64, err error)
+}
+
+// A footprint is the memory that each rank needs, with words for when there is too little.
+type footprint struct {
+	nbytes          int
+	buffers, remedy string
+}
+
 // Run runs a benchmark, prints its results and returns the exit status, with an error for the caller
 // to print if there is more to say. Under a launcher this process is one rank of that job. Otherwise
 // the ranks are goroutines, or processes that run this program with the same arguments.
 func Run(ctx context.Context, o Options, stdout io.Writer) (status int, err error) {
+	return start(ctx, o, stdout, func(s *setup) (benchmark, error) { return newPlan(s) })
+}
+
+func start(ctx context.Context, o Options, stdout io.Writer, choose func(*setup) (benchmark, error)) (status int, err error) {
 	job, err := launcher.Detect()
 	launched := job.Launcher != ""
 	if launched && o.Threads {
@@ -33,9 +60,13 @@ func Run(ctx context.Context, o Options, stdout io.Writer) (status int, err erro
 	if launched {
 		o.Ranks = job.Size
 	}
-	p, err := newPlan(o)
+	if err := o.check(); err != nil {
+		return launch.StatusUsage, err
+	}
+	s := &setup{Options: o}
+	b, err := choose(s)
 	if err == nil {
-		err = cmp.Or(p.fitMachine(launched && !job.OneHost), useTransport(o.Transport))
+		err = cmp.Or(s.fitMachine(b.footprint(), launched && !job.OneHost), useTransport(o.Transport))
 	}
 	if err != nil {
 		return launch.StatusUsage, err
@@ -43,7 +74,7 @@ func Run(ctx context.Context, o Options, stdout io.Writer) (status int, err erro
 
 	var wrong int64
 	rank := func(ctx context.Context, comm *tutti.Comm) error {
-		found, err := runRank(ctx, p, comm, stdout)
+		found, err := s.runRank(ctx, b, comm, stdout)
 		if comm.Rank() == 0 {
 			wrong = found
 		}
@@ -55,10 +86,10 @@ func Run(ctx context.Context, o Options, stdout io.Writer) (status int, err erro
 	switch {
 	case launched:
 		err = join(ctx, rank)
-	case p.Threads:
-		err = tutti.Spawn(ctx, p.Ranks, rank)
+	case s.Threads:
+		err = tutti.Spawn(ctx, s.Ranks, rank)
 	default:
-		return p.launch()
+		return s.launch()
 	}
 	if err == nil && wrong > 0 {
 		err = fmt.Errorf("%d elements were wrong", wrong)
@@ -89,16 +120,16 @@ func join(ctx context.Context, rank func(context.Context, *tutti.Comm) error) er
 	return comm.Close()
 }
 
-func (p *plan) launch() (status int, err error) {
+func (s *setup) launch() (status int, err error) {
 	self, err := os.Executable()
 	if err != nil {
 		return launch.StatusFailed, err
 	}
 	return launch.Run(launch.Job{
 		Command: append([]string{self}, os.Args[1:]...),
-		Ranks:   p.Ranks,
+		Ranks:   s.Ranks,
 		// The GPU engine would inherit a rank's core, and compete with the rank for it.
-		Bind:      p.Bind && p.gpus == 0 && p.Ranks <= runtime.NumCPU(),
+		Bind:      s.Bind && s.gpus == 0 && s.Ranks <= runtime.NumCPU(),
 		KillAfter: launch.DefaultKillAfter,
 		Plain:     true,
 	})
@@ -106,27 +137,27 @@ func (p *plan) launch() (status int, err error) {
 
 // fitMachine chooses the device, and refuses what this machine cannot run before any rank starts.
 // With spread, the other ranks may be on other machines.
-func (p *plan) fitMachine(spread bool) error {
+func (s *setup) fitMachine(need footprint, spread bool) error {
 	if _, err := settings.FromEnvironment(); err != nil {
 		return err
 	}
-	available, sharers, place := availableMemory(), p.Ranks, "the host"
-	if p.Device != "cpu" {
+	available, sharers, place := availableMemory(), s.Ranks, "the host"
+	if s.Device != "cpu" {
 		gpus, err := usableGPUs()
-		if err != nil && p.needsGPU() {
+		if err != nil && s.needsGPU() {
 			return err
 		}
-		if p.gpus = len(gpus); p.gpus > 0 {
-			available, sharers, place = int(gpus[0].Memory), (p.Ranks+p.gpus-1)/p.gpus, "GPU 0"
+		if s.gpus = len(gpus); s.gpus > 0 {
+			available, sharers, place = int(gpus[0].Memory), (s.Ranks+s.gpus-1)/s.gpus, "GPU 0"
 		}
 	}
 	if spread {
 		sharers = 1
 	}
 	// Each rank checks before it joins and allocates after, so all of a job's ranks see the same.
-	if needed := 2 * p.bufferBytes() * sharers; needed > available {
-		return fmt.Errorf("two buffers of %s on each rank need %s, but %s has %s available; ask for smaller sizes or fewer ranks",
-			FormatSize(p.bufferBytes()), FormatSize(needed), place, FormatSize(available))
+	if needed := min(need.nbytes, math.MaxInt/sharers) * sharers; needed > available {
+		return fmt.Errorf("%s on each rank need %s, but %s has %s available; ask for %s",
+			need.buffers, FormatSize(needed), place, FormatSize(available), need.remedy)
 	}
 	return nil
 }

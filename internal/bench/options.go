@@ -39,12 +39,11 @@ type Options struct {
 
 // A plan is Options checked and parsed.
 type plan struct {
-	Options
+	*setup
 	collectives []*collective
 	arithmetic  []dtype.Reduction // every type with each chosen reduction that it supports
 	types       []dtype.Type
 	sizes       []int
-	gpus        int // how many are visible; 0 to run on the host
 }
 
 // bufferBytes returns the size of a rank's two buffers: enough for every row, in whole elements of
@@ -67,11 +66,13 @@ func reductionName(op dtype.Op) string {
 	return op.String()
 }
 
-func newPlan(o Options) (p *plan, err error) {
-	p = &plan{Options: o}
-	if err := o.check(); err != nil {
-		return nil, err
-	}
+func (p *plan) footprint() footprint {
+	return footprint{2 * p.bufferBytes(), "two buffers of " + FormatSize(p.bufferBytes()), "smaller sizes or fewer ranks"}
+}
+
+func newPlan(s *setup) (p *plan, err error) {
+	p = &plan{setup: s}
+	o := &s.Options
 	if p.collectives, err = o.chooseCollectives(); err != nil {
 		return nil, err
 	}

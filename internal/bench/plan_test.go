@@ -39,7 +39,7 @@ func TestSizes(t *testing.T) {
 }
 
 func TestMethod(t *testing.T) {
-	for want, p := range map[string]plan{
+	for want, p := range map[string]setup{
 		"median of 7 batches of at least 10ms":             {Options: Options{CSV: true}},
 		"median of 3 batches of at least 500µs":            {Options: Options{CSV: true, Batches: 3, BatchMillis: 0.5}},
 		"median of 5 batches of 20 calls (5 above 16 MiB)": {Options: Options{CSV: true}, gpus: 1},

@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// A report is the whole result of a run, as --json prints it.
-type report struct {
+// conditions says how a benchmark ran.
+type conditions struct {
 	Ranks      int      `json:"ranks"`
 	Threads    bool     `json:"threads"`
 	Device     string   `json:"device"`
@@ -17,10 +17,15 @@ type report struct {
 	Graph      bool     `json:"graph"`
 	Members    []member `json:"devices"`
 	CopyRate   float64  `json:"copy_rate_gbs,omitempty"` // reads plus writes, of all GPUs in use
-	Results    []row    `json:"results"`
-	Validated  bool     `json:"validated"`
-	Wrong      int64    `json:"wrong"`
-	AverageBus float64  `json:"average_busbw_gbs"`
+}
+
+// A report is the whole result of a run, as --json prints it.
+type report struct {
+	conditions
+	Results    []row   `json:"results"`
+	Validated  bool    `json:"validated"`
+	Wrong      int64   `json:"wrong"`
+	AverageBus float64 `json:"average_busbw_gbs"`
 
 	measured int // how many figures AverageBus covers
 }
@@ -81,8 +86,10 @@ type jsonFormat struct{}
 func (jsonFormat) begin(*report) string  { return "" }
 func (jsonFormat) latest(*report) string { return "" }
 
-func (jsonFormat) end(r *report) string {
-	text, err := json.MarshalIndent(r, "", "  ")
+func (jsonFormat) end(r *report) string { return asJSON(r) }
+
+func asJSON(report any) string {
+	text, err := json.MarshalIndent(report, "", "  ")
 	if err != nil {
 		panic(err) // every figure is finite
 	}
@@ -104,8 +111,8 @@ func (csvFormat) latest(r *report) string {
 func (csvFormat) end(*report) string { return "" }
 
 // withFloor formats text that appears only when the floor was measured.
-func (r *report) withFloor(format string, args ...any) string {
-	if r.CopyRate == 0 {
+func (c *conditions) withFloor(format string, args ...any) string {
+	if c.CopyRate == 0 {
 		return ""
 	}
 	return fmt.Sprintf(format, args...)
@@ -114,23 +121,25 @@ func (r *report) withFloor(format string, args ...any) string {
 // tableFormat has the columns of nccl-tests. Every line but a result starts with #.
 type tableFormat struct{}
 
-func (tableFormat) begin(r *report) string {
+func (tableFormat) begin(r *report) string { return r.heading() }
+
+func (c *conditions) heading() string {
 	kind := "processes"
-	if r.Threads {
+	if c.Threads {
 		kind = "goroutines"
 	}
-	text := fmt.Sprintf("# tutti bench: ranks %d (%s), device %s, transport %s", r.Ranks, kind, r.Device, r.Transport)
-	if r.Interleave {
+	text := fmt.Sprintf("# tutti bench: ranks %d (%s), device %s, transport %s", c.Ranks, kind, c.Device, c.Transport)
+	if c.Interleave {
 		text += ", a small kernel before each call"
 	}
-	if r.Graph {
+	if c.Graph {
 		text += ", replayed from a graph"
 	}
-	text += "\n# Time: " + r.Method + "\n#\n# Using devices\n"
-	for _, m := range r.Members {
+	text += "\n# Time: " + c.Method + "\n#\n# Using devices\n"
+	for _, m := range c.Members {
 		text += fmt.Sprintf("#  Rank %2d Pid %6d on %s\n", m.Rank, m.PID, m.Device)
 	}
-	return text + r.withFloor("# Device copy rate: %.0f GB/s, reads plus writes\n", r.CopyRate)
+	return text + c.withFloor("# Device copy rate: %.0f GB/s, reads plus writes\n", c.CopyRate)
 }
 
 const (
@@ -176,12 +185,16 @@ func fit(x float64, width int) string {
 }
 
 func (tableFormat) end(r *report) string {
-	verdict := "0 OK"
-	switch {
-	case !r.Validated:
-		verdict = "not checked"
-	case r.Wrong > 0:
-		verdict = fmt.Sprint(r.Wrong, " FAILED")
+	outcome := "not checked"
+	if r.Validated {
+		outcome = verdict(r.Wrong)
 	}
-	return fmt.Sprintf("# Out of bounds values : %s\n# Avg bus bandwidth    : %.6g\n", verdict, r.AverageBus)
+	return fmt.Sprintf("# Out of bounds values : %s\n# Avg bus bandwidth    : %.6g\n", outcome, r.AverageBus)
+}
+
+func verdict(wrong int64) string {
+	if wrong > 0 {
+		return fmt.Sprint(wrong, " FAILED")
+	}
+	return "0 OK"
 }

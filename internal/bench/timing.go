@@ -30,22 +30,22 @@ const (
 	gpuLargeBytes      = 16 << 20
 )
 
-func (p *plan) method() method {
+func (s *setup) method() method {
 	batches, millis := 5, 2.0 // a whole sweep takes seconds
-	iterations := p.Iterations
+	iterations := s.Iterations
 	switch {
-	case p.Floor && iterations == 0:
+	case s.hasFloor() && iterations == 0:
 		iterations = gpuIterations // as the copy rate is timed, so both pay alike for a batch's ends
-	case p.CSV && p.gpus == 0:
+	case s.CSV && s.gpus == 0:
 		batches, millis = 7, 10 // as other libraries are timed
-	case p.Iterations > 0 && !p.CSV:
+	case s.Iterations > 0 && !s.CSV:
 		batches = 1 // as nccl-tests counts iterations
 	}
 	return method{
-		onGPU:      p.gpus > 0,
-		batches:    cmp.Or(p.Batches, batches),
+		onGPU:      s.gpus > 0,
+		batches:    cmp.Or(s.Batches, batches),
 		iterations: iterations,
-		duration:   time.Duration(cmp.Or(p.BatchMillis, millis) * float64(time.Millisecond)),
+		duration:   time.Duration(cmp.Or(s.BatchMillis, millis) * float64(time.Millisecond)),
 	}
 }
 

@@ -2,8 +2,6 @@ package bench
 
 import (
 	"context"
-	"fmt"
-	"log/slog"
 
 	"github.com/tutti/tutti"
 )
@@ -23,11 +21,11 @@ type trial struct {
 // calls. Each of the others is checked in a call of its own, so that data left over from an earlier
 // call cannot pass for a result.
 func (t *trial) measure(ctx context.Context, patterns []*pattern, nbytes int, inPlace bool) (*figures, error) {
-	timer := timer{t.plan.method(), t.comm, t.device, t.call}
+	timer := t.timer(t.call)
 	if err := t.writeInput(patterns[0]); err != nil {
 		return nil, err
 	}
-	if err := t.run(ctx, t.plan.Warmups); err != nil {
+	if err := t.run(ctx, t.call, t.plan.Warmups); err != nil {
 		return nil, err
 	}
 	iterations, err := timer.calibrate(ctx, nbytes)
@@ -65,14 +63,6 @@ func (t *trial) measure(ctx context.Context, patterns []*pattern, nbytes int, in
 	return f, err
 }
 
-// run makes the call n times and waits for it.
-func (t *trial) run(ctx context.Context, n int) error {
-	if n == 0 {
-		return nil
-	}
-	return t.device.repeat(ctx, t.call, n, func(batch func() error) error { return batch() })
-}
-
 func (t *trial) validate(ctx context.Context, p *pattern) (wrong int, err error) {
 	// In place the input lies within the output, or around it, so it is written last.
 	if err := t.poisonOutput(p); err != nil {
@@ -81,7 +71,7 @@ func (t *trial) validate(ctx context.Context, p *pattern) (wrong int, err error)
 	if err := t.writeInput(p); err != nil {
 		return 0, err
 	}
-	if err := t.run(ctx, 1); err != nil {
+	if err := t.run(ctx, t.call, 1); err != nil {
 		return 0, err
 	}
 	return t.countWrong(ctx, p)
@@ -100,17 +90,6 @@ func (t *trial) poisonOutput(p *pattern) error {
 	return nil
 }
 
-// fill repeats a tile over b, by copying it once and then doubling what is there.
-func (t *trial) fill(b tutti.Buffer, tile []byte) error {
-	from, err := tutti.HostBytes(tile, b.Type())
-	for done := 0; done < b.Len() && err == nil; from = b.Slice(0, done) {
-		n := min(from.Len(), b.Len()-done)
-		err = t.device.copy(b.Slice(done, done+n), from.Slice(0, n))
-		done += n
-	}
-	return err
-}
-
 // countWrong compares the whole output with the reference. A rank logs its first wrong element.
 func (t *trial) countWrong(ctx context.Context, p *pattern) (wrong int, err error) {
 	offset := 0
@@ -121,30 +100,11 @@ func (t *trial) countWrong(ctx context.Context, p *pattern) (wrong int, err erro
 				return 0, err
 			}
 			found, first := compare(p.Type, data, p.tile(t.output[i]))
-			if wrong += found; found > 0 && !t.complained {
-				t.complained = true
-				show := func(bits uint64) string { return fmt.Sprintf("%v (%#x)", p.Type.ToFloat64(bits), bits) }
-				slog.Error("wrong result", "call", t.label, "rank", t.comm.Rank(), "element", offset+at+first.index,
-					"got", show(first.got), "want", show(first.want))
+			if wrong += found; found > 0 {
+				t.complain(t.label, p.Type, first, "element", offset+at+first.index)
 			}
 		}
 		offset += part.Len()
 	}
 	return wrong, nil
-}
-
-// fetch returns the bytes of b, which are valid until the next fetch.
-func (t *trial) fetch(ctx context.Context, b tutti.Buffer) ([]byte, error) {
-	nbytes := b.Len() * b.Type().Size()
-	if len(t.staging) < nbytes {
-		t.staging = make([]byte, nbytes)
-	}
-	staged, err := tutti.HostBytes(t.staging[:nbytes], b.Type())
-	if err != nil {
-		return nil, err
-	}
-	if err := t.device.copy(staged, b); err != nil {
-		return nil, err
-	}
-	return t.staging[:nbytes], t.device.sync(ctx)
 }

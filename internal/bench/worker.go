@@ -1,37 +1,27 @@
 package bench
 
 import (
-	"bytes"
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"os"
 
 	"github.com/tutti/tutti"
-	"github.com/tutti/tutti/internal/core"
 )
 
-// A worker is one rank of a benchmark. Every rank builds the same report, and rank 0 prints it.
+// A worker is one rank of a benchmark of collectives. Every rank builds the same report, and rank 0 prints it.
 type worker struct {
+	*station
 	plan    *plan
-	comm    *tutti.Comm // on no stream
-	device  device
 	in, out memory
 	report  report
-	stdout  io.Writer
-	network string // what carries data between hosts, if there are several
-
-	staging    []byte
-	complained bool
 }
 
-// runRank does one rank's part, and returns how many elements were wrong on all ranks. After a
-// failure it leaves GPU memory to the end of the process, since freeing would wait for held streams.
-func runRank(ctx context.Context, p *plan, comm *tutti.Comm, stdout io.Writer) (wrong int64, err error) {
-	w := &worker{plan: p, comm: comm, stdout: stdout}
-	if err := w.open(ctx); err != nil {
+func (p *plan) runRank(ctx context.Context, st *station) (wrong int64, err error) {
+	w := &worker{station: st, plan: p, report: report{conditions: st.conditions, Validated: p.Checks > 0}}
+	if w.in, err = w.device.allocate(p.bufferBytes()); err != nil {
+		return 0, err
+	}
+	if w.out, err = w.device.allocate(p.bufferBytes()); err != nil {
 		return 0, err
 	}
 	if err := w.print(format.begin); err != nil {
@@ -42,75 +32,7 @@ func runRank(ctx context.Context, p *plan, comm *tutti.Comm, stdout io.Writer) (
 			return 0, err
 		}
 	}
-	if err := w.print(format.end); err != nil {
-		return 0, err
-	}
-	if err := comm.Barrier(ctx); err != nil {
-		return 0, err
-	}
-	return w.report.Wrong, w.device.close()
-}
-
-func (w *worker) open(ctx context.Context) (err error) {
-	p := w.plan
-	inner, _ := core.Unwrap.Comm(w.comm)
-	if w.device, w.network = (host{}), inner.Transport(); w.network != "" && p.Transport == "shm" {
-		return errors.New("--transport shm needs all ranks on one host; omit it")
-	}
-	w.report = report{
-		Ranks: p.Ranks, Threads: p.Threads, Device: "cpu", Transport: "shm", Method: p.method().String(),
-		Interleave: p.Interleave, Graph: p.Graph, Validated: p.Checks > 0,
-	}
-	if p.gpus > 0 {
-		if err := w.useGPU(ctx); err != nil {
-			return err
-		}
-	}
-	w.report.Transport = cmp.Or(w.network, w.report.Transport)
-	if w.in, err = w.device.allocate(p.bufferBytes()); err != nil {
-		return err
-	}
-	if w.out, err = w.device.allocate(p.bufferBytes()); err != nil {
-		return err
-	}
-	return w.introduce(ctx)
-}
-
-func (w *worker) useGPU(ctx context.Context) error {
-	g, err := openGPU(ctx, w.comm.Rank()%w.plan.gpus, &w.plan.Options)
-	if err != nil {
-		return err
-	}
-	w.device, w.report.Device, w.report.Transport = g, "cuda", "cuda"
-	if !w.plan.Floor {
-		return nil
-	}
-	// One rank measures each GPU, while the others keep off it.
-	var rate float64
-	if err = w.comm.Barrier(ctx); err == nil && w.comm.Rank() < w.plan.gpus {
-		rate, err = g.copyRate(ctx)
-	}
-	if err == nil {
-		w.report.CopyRate, err = combine(ctx, w.comm, rate/1e9, tutti.Sum)
-	}
-	return err
-}
-
-// introduce learns where each rank runs.
-func (w *worker) introduce(ctx context.Context) error {
-	const nameBytes = 128
-	name, names := make([]byte, nameBytes), make([]byte, nameBytes*w.comm.Size())
-	copy(name, w.device.name())
-	pids := make([]int64, w.comm.Size())
-	err := w.comm.Group().
-		AllGather(tutti.Host(names), tutti.Host(name)).
-		AllGather(tutti.Host(pids), tutti.Host([]int64{int64(os.Getpid())})).
-		Run(ctx)
-	for rank, pid := range pids {
-		name := bytes.TrimRight(names[rank*nameBytes:][:nameBytes], "\x00")
-		w.report.Members = append(w.report.Members, member{rank, int(pid), string(name)})
-	}
-	return err
+	return w.report.Wrong, w.print(format.end)
 }
 
 func (w *worker) print(stage func(format, *report) string) error {
