@@ -57,7 +57,19 @@ func (p *Parser) Parse(t *tree.Tree, data []byte) error {
 }
 
 func (p *Parser) run(t *tree.Tree, data []byte) error {
-	for next, steps := 0, 0; next < len(data); steps++ {
+	for next, checked := 0, 0; next < len(data); {
+		if next-checked > 4096 {
+			if err := t.CheckCount(); err != nil {
+				return err
+			}
+			checked = next
+		}
+		// Half of a dump is short references to its keys and frames.
+		if next+1 < len(data) && data[next] == opBinGet && int(data[next+1]) < len(p.memo) {
+			t.Push(p.memo[data[next+1]])
+			next += 2
+			continue
+		}
 		at, opcode := next, data[next]
 		width := int(argumentBytes[opcode])
 		if next += 1 + width; next > len(data) {
@@ -128,11 +140,6 @@ func (p *Parser) run(t *tree.Tree, data []byte) error {
 		}
 		if !ok {
 			return damaged(at, "the opcode does not fit what came before it")
-		}
-		if steps%4096 == 0 {
-			if err := t.CheckCount(); err != nil {
-				return err
-			}
 		}
 	}
 	return tree.ErrCut

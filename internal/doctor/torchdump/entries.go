@@ -11,49 +11,51 @@ import (
 
 const maxEntries = 1 << 20
 
-// An entry holds the fields that matter, each null if it is absent.
-type entry struct {
-	record, group, name, frames          tree.Value
-	collectiveSeq, transferSeq, transfer tree.Value
-	inputs, outputs, inTypes, outTypes   tree.Value
-	state, retired, created, completed   tree.Value
+// The fields of an entry that matter.
+const (
+	otherField = iota
+	recordField
+	groupField
+	nameField
+	framesField
+	collectiveSeqField
+	transferSeqField
+	transferField
+	inputsField
+	outputsField
+	inTypesField
+	outTypesField
+	stateField
+	retiredField
+	createdField
+	completedField
+	fieldCount
+)
+
+var fieldOf = map[string]uint8{
+	"record_id": recordField, "process_group": groupField, "profiling_name": nameField, "frames": framesField,
+	"collective_seq_id": collectiveSeqField, "p2p_seq_id": transferSeqField, "is_p2p": transferField,
+	"input_sizes": inputsField, "output_sizes": outputsField, "input_dtypes": inTypesField, "output_dtypes": outTypesField,
+	"state": stateField, "retired": retiredField, "time_created_ns": createdField, "time_discovered_completed_ns": completedField,
+}
+
+// An entry holds each field, or null.
+type entry [fieldCount]tree.Value
+
+// A knownKey spares a look-up, since entries have the same keys in the same places.
+type knownKey struct {
+	key   tree.Value
+	field uint8
 }
 
 func (r *Reader) fields(v tree.Value) (e entry) {
 	pairs := r.doc.Pairs(v)
 	for i := 0; i+1 < len(pairs); i += 2 {
-		switch value := pairs[i+1]; string(r.doc.Bytes(pairs[i])) {
-		case "record_id":
-			e.record = value
-		case "process_group":
-			e.group = value
-		case "profiling_name":
-			e.name = value
-		case "frames":
-			e.frames = value
-		case "collective_seq_id":
-			e.collectiveSeq = value
-		case "p2p_seq_id":
-			e.transferSeq = value
-		case "is_p2p":
-			e.transfer = value
-		case "input_sizes":
-			e.inputs = value
-		case "output_sizes":
-			e.outputs = value
-		case "input_dtypes":
-			e.inTypes = value
-		case "output_dtypes":
-			e.outTypes = value
-		case "state":
-			e.state = value
-		case "retired":
-			e.retired = value
-		case "time_created_ns":
-			e.created = value
-		case "time_discovered_completed_ns":
-			e.completed = value
+		known := &r.keys[i/2%len(r.keys)]
+		if known.key != pairs[i] {
+			*known = knownKey{pairs[i], fieldOf[string(r.doc.Bytes(pairs[i]))]}
 		}
+		e[known.field] = pairs[i+1]
 	}
 	return e
 }
@@ -72,9 +74,9 @@ func (r *Reader) readEntries(rank *evidence.Rank, entries []tree.Value) error {
 		}
 		e := r.fields(v)
 		if i == 0 {
-			record, _ := r.integer(e.record)
+			record, _ := r.integer(e[recordField])
 			rank.Wrapped, rank.Origin = record > 0, evidence.NCCLDump
-			if bytes.HasPrefix(r.doc.Bytes(e.name), []byte("gloo:")) {
+			if bytes.HasPrefix(r.doc.Bytes(e[nameField]), []byte("gloo:")) {
 				rank.Origin = evidence.GlooDump
 			}
 		}
@@ -91,13 +93,13 @@ func (r *Reader) addCall(rank *evidence.Rank, e *entry, place int32) error {
 	if err != nil {
 		return err
 	}
-	names := r.doc.List(e.group)
+	names := r.doc.List(e[groupField])
 	if len(names) != 2 || names[0].Kind() != tree.String {
 		return errors.New("process_group is not a name and a description")
 	}
-	seqField, seqValue := "collective_seq_id", e.collectiveSeq
+	seqField, seqValue := "collective_seq_id", e[collectiveSeqField]
 	if shape.Kind != evidence.Collective {
-		seqField, seqValue = "p2p_seq_id", e.transferSeq
+		seqField, seqValue = "p2p_seq_id", e[transferSeqField]
 	}
 	seq, ok := r.integer(seqValue)
 	if !ok || seq < 0 {
@@ -108,15 +110,15 @@ func (r *Reader) addCall(rank *evidence.Rank, e *entry, place int32) error {
 		return err
 	}
 	g := r.group(rank, r.doc.Bytes(names[0]), r.doc.Bytes(names[1]))
-	call := evidence.Call{Group: g.Group, Shape: shape, Site: r.site(e.frames), Seq: seq, Place: place, State: state}
-	call.IssuedNs, _ = r.integer(e.created)
-	call.EndedNs, _ = r.integer(e.completed)
+	call := evidence.Call{Group: g.Group, Shape: shape, Site: r.site(e[framesField]), Seq: seq, Place: place, State: state}
+	call.IssuedNs, _ = r.integer(e[createdField])
+	call.EndedNs, _ = r.integer(e[completedField])
 
 	// A batch of collectives counts as one. Its first part stands for it.
 	last := len(rank.Calls) - 1
 	inBatch := shape.Kind == evidence.Collective && seq == g.lastSeq && last >= 0 && rank.Calls[last].Group == g.Group
 	if shape.Op == batchEnd {
-		transfer, _ := r.integer(e.transfer)
+		transfer, _ := r.integer(e[transferField])
 		if endBatch(rank.Calls, &call) || transfer != 0 || seq <= g.lastSeq || g.lastSeq < 0 && rank.Wrapped {
 			return nil
 		}
@@ -145,14 +147,14 @@ func endBatch(calls []evidence.Call, end *evidence.Call) (found bool) {
 }
 
 func (r *Reader) state(e *entry) (evidence.State, error) {
-	switch state := r.doc.Bytes(e.state); string(state) {
+	switch state := r.doc.Bytes(e[stateField]); string(state) {
 	case "completed":
 		return evidence.Done, nil
 	case "scheduled", "started":
 	default:
 		return 0, fmt.Errorf("the state %.20q is not scheduled, started or completed", state)
 	}
-	retired, ok := r.doc.Int(e.retired)
+	retired, ok := r.doc.Int(e[retiredField])
 	switch {
 	case !ok:
 		return 0, errors.New("retired is not true or false")

@@ -35,8 +35,8 @@ var types = map[string]string{
 
 // shape returns what an entry asks for, building it only the first time.
 func (r *Reader) shape(e *entry) (*evidence.Shape, error) {
-	key := appendText(r.key[:0], r.doc.Bytes(e.name))
-	for _, sizes := range [...]tree.Value{e.inputs, e.outputs} {
+	key := appendText(r.key[:0], r.doc.Bytes(e[nameField]))
+	for _, sizes := range [...]tree.Value{e[inputsField], e[outputsField]} {
 		ok := sizes.Kind() == tree.List
 		key = binary.AppendUvarint(key, uint64(len(r.doc.List(sizes))))
 		for _, tensor := range r.doc.List(sizes) {
@@ -51,7 +51,7 @@ func (r *Reader) shape(e *entry) (*evidence.Shape, error) {
 			return nil, fmt.Errorf("input_sizes or output_sizes is not a list of shapes, of at most %d MiB", maxKeyBytes>>20)
 		}
 	}
-	for _, names := range [...]tree.Value{e.inTypes, e.outTypes} {
+	for _, names := range [...]tree.Value{e[inTypesField], e[outTypesField]} {
 		key = binary.AppendUvarint(key, uint64(len(r.doc.List(names))))
 		for _, name := range r.doc.List(names) {
 			if key = appendText(key, r.doc.Bytes(name)); len(key) > 2*maxKeyBytes {
@@ -79,17 +79,17 @@ func appendText(key, text []byte) []byte {
 
 // newShape reads a name such as "nccl:all_reduce", "nccl:send 0->1" or "nccl:recv 1<-0", and the tensors.
 func (r *Reader) newShape(e *entry) (*evidence.Shape, error) {
-	_, name, _ := strings.Cut(string(r.doc.Bytes(e.name)), ":")
+	_, name, _ := strings.Cut(string(r.doc.Bytes(e[nameField])), ":")
 	name, ends, _ := strings.Cut(name, " ")
 	if name == "" {
 		return nil, errors.New("profiling_name is not a backend and an operation")
 	}
-	s := &evidence.Shape{Op: name, Peer: evidence.Unknown, Tag: evidence.Unknown, Inputs: r.tensors(e.inputs), Outputs: r.tensors(e.outputs)}
+	s := &evidence.Shape{Op: name, Peer: evidence.Unknown, Tag: evidence.Unknown, Inputs: r.tensors(e[inputsField]), Outputs: r.tensors(e[outputsField])}
 	if usual, ok := operations[name]; ok {
 		s.Op = usual
 	}
 	s.Uneven = s.Op == "all_to_all" || strings.HasSuffix(name, "_v")
-	names := e.inTypes
+	names := e[inTypesField]
 	// Buffers that only the root has, or that stand in for nothing, are left out.
 	switch s.Op {
 	case "barrier":
@@ -97,13 +97,13 @@ func (r *Reader) newShape(e *entry) (*evidence.Shape, error) {
 	case "gather":
 		s.Outputs = nil
 	case "scatter":
-		s.Inputs, names = nil, e.outTypes
+		s.Inputs, names = nil, e[outTypesField]
 	case "send":
 		s.Kind, s.Peer, s.Outputs = evidence.Send, peer(ends, "->"), nil
 	case "recv", "recvAnySource":
 		s.Op, s.Kind, s.Peer = "recv", evidence.Recv, peer(ends, "<-")
 		if len(s.Outputs) > 0 {
-			names = e.outTypes
+			names = e[outTypesField]
 		} else {
 			s.Outputs = s.Inputs
 		}

@@ -51,6 +51,7 @@ type Reader struct {
 
 	// These hold for one dump.
 	groups     map[string]*group
+	keys       [32]knownKey
 	frameCache []uint32 // the id of each dictionary that has served as a frame
 }
 
@@ -93,6 +94,7 @@ func (r *Reader) convert(cut bool) (*Dump, error) {
 		r.frameIDs, r.groups = map[string]uint32{}, map[string]*group{}
 	}
 	clear(r.groups)
+	clear(r.keys[:])
 	r.frameCache = slices.Grow(r.frameCache[:0], doc.Containers())[:doc.Containers()]
 	clear(r.frameCache)
 

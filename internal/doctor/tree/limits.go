@@ -11,6 +11,7 @@ const (
 	MaxBytes  = 256 << 20
 	MaxValues = 32 << 20
 	MaxDepth  = 32
+	maxItems  = 2 << 20 // of the containers that are being filled
 
 	// A pickle's references may multiply its size by maxExpansion, beyond the first MiB. Stacks that
 	// all entries share come to less than a tenth of that.
@@ -24,13 +25,17 @@ var (
 
 	errDeep  = fmt.Errorf("it is nested deeper than the limit of %d levels", MaxDepth)
 	errMany  = fmt.Errorf("it has more than the limit of %d values", MaxValues)
+	errLong  = fmt.Errorf("a list or dictionary in it has more than the limit of %d items", maxItems)
 	errCycle = errors.New("a list or dictionary in it contains itself")
 	errBomb  = fmt.Errorf("its references expand it past the limit of %d times its size, or of %d GiB", maxExpansion, maxExpanded>>30)
 )
 
 // CheckCount fails once the tree has too many values. Parsers call it now and then.
 func (t *Tree) CheckCount() error {
-	if len(t.items)+len(t.stack) > MaxValues {
+	switch {
+	case len(t.stack) > maxItems:
+		return errLong
+	case len(t.items) > MaxValues:
 		return errMany
 	}
 	return nil

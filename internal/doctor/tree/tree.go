@@ -37,7 +37,7 @@ var ErrCut = errors.New("the file is cut short")
 // A Tree is one document. Its methods return zero values when asked about a value of another kind.
 type Tree struct {
 	Root Value
-	Text []byte // what strings point into; at most MaxBytes
+	Text []byte // what strings point into
 
 	numbers    []uint64
 	containers []container
