@@ -1,0 +1,200 @@
+package joblog
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"sync"
+	"unicode/utf8"
+)
+
+const (
+	blockBytes = 256 << 10 // a longer line is scanned in pieces
+	reach      = 1200      // how far a record extends to either side of the phrase that marks it
+)
+
+var blocks = sync.Pool{New: func() any { return new([blockBytes]byte) }}
+
+// A line is text between line ends, without colours or Markdown's stars. Pieces of a long line
+// overlap, and each is to be searched for the phrases that start in text[from:to].
+type line struct {
+	text     []byte
+	from, to int
+	number   int
+}
+
+// lines cuts a log up. A carriage return ends a line too, since progress bars use it so, but counts
+// as a new line only in a log that has no other kind.
+type lines struct {
+	number int
+	onlyCR bool
+
+	width   int    // at which a terminal broke the lines, or 0
+	held    []byte // the start of a broken line
+	heldAt  int
+	cleaned []byte
+}
+
+func (s *lines) each(r io.Reader, visit func(line)) error {
+	block := blocks.Get().(*[blockBytes]byte)
+	defer blocks.Put(block)
+	defer func() { s.release(visit); s.held, s.cleaned = nil, nil }()
+	s.number = 1
+	for kept, from, first := 0, 0, true; ; first = false {
+		n, err := fill(r, block[kept:])
+		data := block[:kept+n]
+		if first {
+			s.onlyCR, s.width = bytes.IndexByte(data, '\n') < 0, wrapWidth(data)
+		}
+		rest := s.split(data, from, visit)
+		if len(rest) < len(data) {
+			from = 0
+		}
+		switch {
+		case err != nil:
+			if len(rest) > 0 {
+				s.pass(rest, from, true, visit)
+			}
+			if errors.Is(err, io.EOF) {
+				return nil
+			}
+			return err
+		case len(rest) == blockBytes:
+			s.release(visit)
+			visit(line{rest, from, len(rest) - reach, s.number})
+			rest, from = rest[len(rest)-2*reach:], reach
+		}
+		kept = copy(block[:], rest)
+	}
+}
+
+// fill is io.ReadFull, but for passing on io.ErrUnexpectedEOF only if r itself returns it.
+func fill(r io.Reader, block []byte) (n int, err error) {
+	for n < len(block) && err == nil {
+		var more int
+		more, err = r.Read(block[n:])
+		n += more
+	}
+	return n, err
+}
+
+// A seeker finds the next place of a byte, and searches each part of a block once.
+type seeker struct {
+	b  byte
+	at int
+}
+
+func (k *seeker) next(data []byte, from int) int {
+	if k.at < from {
+		if i := bytes.IndexByte(data[from:], k.b); i >= 0 {
+			k.at = from + i
+		} else {
+			k.at = len(data)
+		}
+	}
+	return k.at
+}
+
+// split passes on the whole lines of data, of which the first has been searched up to from.
+func (s *lines) split(data []byte, from int, visit func(line)) (rest []byte) {
+	lf, cr, escape, star := seeker{'\n', -1}, seeker{'\r', -1}, seeker{0x1b, -1}, seeker{'*', -1}
+	for start := 0; ; from = 0 {
+		end := min(lf.next(data, start), cr.next(data, start))
+		if end == len(data) {
+			return data[start:]
+		}
+		if end > start {
+			s.pass(data[start:end], from, min(escape.next(data, start), star.next(data, start)) < end, visit)
+		}
+		if data[end] == '\n' || s.onlyCR {
+			s.number++
+		}
+		start = end + 1
+	}
+}
+
+func (s *lines) pass(text []byte, from int, marked bool, visit func(line)) {
+	if marked && from == 0 {
+		s.cleaned = clean(s.cleaned[:0], text)
+		text = s.cleaned
+	}
+	if s.width == 0 {
+		visit(line{text, from, len(text), s.number})
+		return
+	}
+	columns := utf8.RuneCount(text)
+	if len(s.held) > 0 && startsRecord(text) {
+		s.release(visit)
+	}
+	if len(s.held) == 0 {
+		s.heldAt = s.number
+	}
+	if s.held = append(s.held, text...); columns != s.width || len(s.held) > 4*reach || bytes.HasSuffix(text, []byte("  ")) {
+		s.release(visit)
+	}
+	if columns > s.width {
+		s.width = 0
+	}
+}
+
+func (s *lines) release(visit func(line)) {
+	if len(s.held) > 0 {
+		visit(line{s.held, 0, len(s.held), s.heldAt})
+		s.held = s.held[:0]
+	}
+}
+
+// wrapWidth returns the width of the terminal that text was copied from, or 0. The sign of one is
+// that the longest lines are equally long although they say different things.
+func wrapWidth(data []byte) (width int) {
+	const narrowest, widest = 60, 300
+	var first []byte
+	differ := false
+	for text := range bytes.Lines(data) {
+		text = bytes.TrimRight(text, "\r\n")
+		switch columns := utf8.RuneCount(text); {
+		case columns > widest:
+			return 0
+		case columns > width:
+			width, first, differ = columns, text, false
+		case columns == width && width >= narrowest && !differ:
+			differ = unlike(first, text)
+		}
+	}
+	if !differ {
+		return 0
+	}
+	return width
+}
+
+func unlike(a, b []byte) bool {
+	differences, n := 0, min(len(a), len(b))
+	for i := range n {
+		if a[i] != b[i] && (!isDigit(a[i]) || !isDigit(b[i])) {
+			differences++
+		}
+	}
+	return differences > n/3
+}
+
+// clean appends text without its escape sequences and pairs of stars.
+func clean(to, text []byte) []byte {
+	escape, star := seeker{0x1b, -1}, seeker{'*', -1}
+	for at := 0; ; {
+		mark := min(escape.next(text, at), star.next(text, at))
+		if to = append(to, text[at:mark]...); mark == len(text) {
+			return to
+		}
+		switch at = mark + 1; {
+		case text[mark] == '*' && at < len(text) && text[at] == '*':
+			at++
+		case text[mark] == '*':
+			to = append(to, '*')
+		case at < len(text) && text[at] == '[':
+			for at++; at < len(text) && text[at] < '@'; {
+				at++
+			}
+			at = min(at+1, len(text))
+		}
+	}
+}
