@@ -1,8 +1,6 @@
 package core
 
 import (
-	"crypto/sha256"
-	"encoding/binary"
 	"fmt"
 	"os"
 	"slices"
@@ -78,8 +76,7 @@ func launchedJob(given string) (name string, size int) {
 			given += host
 		}
 	}
-	digest := sha256.Sum256([]byte(given))
-	return dump.JobName(binary.BigEndian.Uint64(digest[:])), job.Size
+	return dump.JobNamed(given), job.Size
 }
 
 // joiner returns the goroutine that is joining, unless it only serves a thread of another language.

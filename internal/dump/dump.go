@@ -35,7 +35,7 @@ type Header struct {
 	GPUBus  string `json:"gpu_bus,omitempty"`
 	TakenNs int64  `json:"taken_ns"`
 	Fate    string `json:"fate"`
-	Error   string `json:"error,omitempty"`
+	Failure
 	Dropped uint64 `json:"dropped"` // earlier calls that are not in the dump
 }
 
@@ -48,12 +48,30 @@ const (
 	Died     = "died"
 )
 
+// A Failure is what ended a communicator or a rank. It may be zero.
+type Failure struct {
+	Error  string `json:"error,omitempty"`
+	Cause  string `json:"cause,omitempty"`
+	Blamed []int  `json:"blamed,omitempty"` // the global ranks that the error points at
+}
+
+// The causes of a failure. It may have none of them.
+const (
+	Mismatch    = "mismatch"
+	Refusal     = "refusal"
+	Deadlock    = "deadlock"
+	Departure   = "departure"
+	Unreachable = "unreachable"
+	Timeout     = "timeout"
+	Device      = "device"
+)
+
 // A Group is a communicator.
 type Group struct {
 	Name    string `json:"name"`
 	Members []int  `json:"members"` // global ranks, in the communicator's order
 	State   string `json:"state"`
-	Error   string `json:"error,omitempty"` // the failure that ended it
+	Failure
 }
 
 // The states of a group.

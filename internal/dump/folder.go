@@ -1,6 +1,8 @@
 package dump
 
 import (
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -24,6 +26,12 @@ var (
 
 // JobName returns the name of the job with an id.
 func JobName(id uint64) string { return fmt.Sprintf("job-%016x", id) }
+
+// JobNamed returns the name of the job that a launcher knows by some text.
+func JobNamed(text string) string {
+	digest := sha256.Sum256([]byte(text))
+	return JobName(binary.BigEndian.Uint64(digest[:]))
+}
 
 // FileName returns the name of a rank's dump in its job's folder.
 func FileName(rank int) string { return fmt.Sprintf("rank-%d.jsonl", rank) }

@@ -262,6 +262,7 @@ func (s *supervisor) conclude() {
 	go func() {
 		defer close(done)
 		s.output.Wait()
+		s.postmortem(os.Stderr)
 		fmt.Fprint(os.Stderr, lossSummary(s.lost))
 		if (s.first != nil || s.fault != nil) && !s.Plain {
 			fmt.Fprintln(os.Stderr, "tutti:", summary(s.first, s.fault, s.failed, s.stopped))

@@ -116,9 +116,7 @@ func (f *Flight) Bind(gpu, bus string) { f.edit(func() { f.cover.GPU, f.cover.GP
 
 // Fail notes the failure of a communicator.
 func (f *Flight) Fail(group uint32, err error) {
-	const longest = 4 << 10
-	text := err.Error()
-	f.editGroup(group, func(g *coverGroup) { g.Error, g.Ended = text[:min(len(text), longest)], f.lastIndex })
+	f.editGroup(group, func(g *coverGroup) { g.Failure, g.Ended = failureOf(err), f.lastIndex })
 }
 
 // Leave notes that the rank has closed or aborted a communicator.

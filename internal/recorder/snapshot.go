@@ -1,7 +1,6 @@
 package recorder
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -61,7 +60,7 @@ func (t *tape) dump(readCover func() cover) *dump.Dump {
 		}
 	}
 	d.TakenNs = taken.unixNs
-	d.Fate, d.Error = fateOf(c.Groups)
+	d.Fate, d.Failure = fateOf(c.Groups)
 	// The latest numbers may be claimed and not yet written, which is no loss.
 	if len(d.Calls) < len(records) || head > Depth {
 		d.Dropped = max(head-skipped, uint64(len(d.Calls))) - uint64(len(d.Calls))
@@ -71,7 +70,7 @@ func (t *tape) dump(readCover func() cover) *dump.Dump {
 
 // fateOf says what the rank's communicators show of it. One that was made after a failure shows
 // that the rank has recovered.
-func fateOf(groups []coverGroup) (fate, failure string) {
+func fateOf(groups []coverGroup) (fate string, failure dump.Failure) {
 	var newest uint32
 	open, aborted := false, false
 	for _, g := range groups {
@@ -79,18 +78,20 @@ func fateOf(groups []coverGroup) (fate, failure string) {
 	}
 	for _, g := range groups {
 		if g.Ended >= newest {
-			failure, aborted = cmp.Or(failure, g.Error), aborted || g.State == dump.Aborted
+			if aborted = aborted || g.State == dump.Aborted; failure.Error == "" || (failure.Cause == dump.Departure && g.Cause != "") {
+				failure = g.Failure // a departure is most often only a consequence
+			}
 		}
 	}
 	switch {
-	case failure != "":
+	case failure.Error != "":
 		return dump.GaveUp, failure
 	case open:
-		return dump.Running, ""
+		return dump.Running, failure
 	case aborted:
-		return dump.Quit, ""
+		return dump.Quit, failure
 	}
-	return dump.Finished, ""
+	return dump.Finished, failure
 }
 
 // The names that dumps use for good, whatever becomes of the values.
