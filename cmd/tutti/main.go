@@ -1,5 +1,5 @@
-// Command tutti starts jobs, benchmarks collectives, simulates clusters, describes the machine and
-// builds the libraries.
+// Command tutti starts jobs, benchmarks collectives, diagnoses failures, simulates clusters, describes
+// the machine and builds the libraries.
 package main
 
 import (
@@ -43,9 +43,11 @@ func execute() (status int) {
 		Long: `Tutti runs collectives among any number of ranks on the hardware at hand.
 
 Results go to stdout and errors to stderr. The exit status is 0 if all is well,
-1 if the job failed or data was wrong, and 2 for bad usage or unreadable input.`,
+1 if the job failed, data was wrong or a fault was found, and 2 for bad usage
+or unreadable input.`,
 		Example: `  tutti run -n 4 python train.py   # start four ranks
   tutti bench all_reduce           # time and validate a collective
+  tutti doctor dumps/ job.log      # find out why a job hung or failed
   tutti sim train workload.txt     # predict a training iteration's time
   tutti info                       # show what this machine offers`,
 		Version:       dist.Version(),
@@ -53,7 +55,7 @@ Results go to stdout and errors to stderr. The exit status is 0 if all is well,
 		SilenceUsage:  true,
 	}
 	root.SetVersionTemplate("tutti {{.Version}}\n")
-	root.AddCommand(runCommand(), benchCommand(), infoCommand(), meshCommand(), simCommand(), buildCommand())
+	root.AddCommand(runCommand(), benchCommand(), doctorCommand(), infoCommand(), meshCommand(), simCommand(), buildCommand())
 
 	command, err := root.ExecuteC()
 	if err == nil {

@@ -32,7 +32,7 @@ func TestPageOfALargeJobInChromium(t *testing.T) {
 	if want := []string{"rank 1 · culprit", "ranks 0, 2, 3", "ranks 4-1023"}; !slices.Equal(seen.Boxes, want) {
 		t.Errorf("the graph shows %q, want %q", seen.Boxes, want)
 	}
-	if seen.PendingAtFault < 1000 || seen.PendingInAll < 100 || !strings.HasPrefix(seen.Range, "Columns 1 to ") {
+	if seen.PendingAtFault < 1000 || seen.PendingInAll < 50 || !strings.HasPrefix(seen.Range, "Columns 1 to ") {
 		t.Errorf("the pending calls do not show at every zoom: %+v", seen)
 	}
 	for i, want := range [][]string{

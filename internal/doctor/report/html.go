@@ -28,7 +28,7 @@ const pageItems = 200
 type page struct {
 	Verdict                          evidence.Verdict
 	Meaning, Culprit, Detail, Remedy string
-	Cycle, Summary                   string
+	Suspects, Cycle, Summary         string
 	Citations                        listing[pageCitation]
 	Waits, Notes, Problems           listing[string]
 	Graph                            *graph
@@ -60,7 +60,7 @@ func (c *Case) WriteHTML(w io.Writer) error {
 	d, hash := &c.Diagnosis, sha256.Sum256([]byte(pageScript))
 	p := page{
 		Verdict: d.Verdict, Meaning: meanings[d.Verdict], Culprit: culpritLine(d.Culprits),
-		Detail: clip(d.Detail, 2000), Remedy: clip(d.Remedy, 2000), Summary: c.summary(),
+		Detail: clip(d.Detail, 2000), Remedy: clip(d.Remedy, 2000), Suspects: c.suspectLine(), Summary: c.summary(),
 		Citations: listed(d.Citations, toPageCitation), Waits: listed(d.Waits, waitLine),
 		Notes:    listed(append(each(d.Late, lateLine), c.notes()...), func(note string) string { return clip(note, 1000) }),
 		Problems: listed(c.Problems, func(r Remark) string { return clipPath(r.File, 200) + ": " + clip(r.Cause, 300) }),

@@ -16,6 +16,7 @@ type jsonReport struct {
 	Culprits  []int            `json:"culprits"`
 	Detail    string           `json:"detail"`
 	Remedy    string           `json:"remedy"`
+	Suspects  []int            `json:"suspects"`
 	Locations []jsonLocation   `json:"locations"`
 	Evidence  []jsonCitation   `json:"evidence"`
 	Waits     []jsonWait       `json:"waits"`
@@ -77,7 +78,7 @@ func (c *Case) WriteJSON(w io.Writer) error {
 	d := &c.Diagnosis
 	ranks, calls := c.totals()
 	out, err := json.MarshalIndent(jsonReport{
-		Verdict: d.Verdict, Detail: d.Detail, Remedy: d.Remedy,
+		Verdict: d.Verdict, Detail: d.Detail, Remedy: d.Remedy, Suspects: notNull(d.Suspects),
 		Culprits:  each(d.Culprits, func(c evidence.Culprit) int { return c.Rank }),
 		Locations: each(d.Culprits, func(c evidence.Culprit) jsonLocation { return jsonLocation(c) }),
 		Evidence:  each(d.Citations, toJSONCitation),

@@ -4,6 +4,7 @@ package report
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"regexp"
@@ -48,6 +49,16 @@ func (c *Case) totals() (ranks, calls int) {
 		seen[rank.Number], calls = true, calls+len(rank.Calls)
 	}
 	return len(seen), calls
+}
+
+func (c *Case) suspectLine() string {
+	known := map[int]evidence.Culprit{}
+	for _, rank := range c.Job.Ranks {
+		known[rank.Number] = evidence.Culprit{Host: cmp.Or(known[rank.Number].Host, rank.Host), GPU: cmp.Or(known[rank.Number].GPU, rank.GPU)}
+	}
+	return culpritLine(each(c.Diagnosis.Suspects, func(rank int) evidence.Culprit {
+		return evidence.Culprit{Rank: rank, Host: known[rank].Host, GPU: known[rank].GPU}
+	}))
 }
 
 // summary says what was read.

@@ -77,8 +77,10 @@ func render(t *testing.T, write func(io.Writer) error) []byte {
 func TestText(t *testing.T) {
 	c := stuck(8, 3, "x")
 	c.Diagnosis.Late = []evidence.Tardy{{Rank: 5, Last: 4, Of: 5, LagNs: 12_345_678}}
+	c.Diagnosis.Suspects = []int{2, 3, 4, 5}
 	want := `Verdict   missing: a rank died, or never made a call
 Culprit   rank 1 (host x, GPU 1)
+Suspects  ranks 2-5 on x
 Cause     x
 Remedy    x
 Evidence  x0, entry 4: x

@@ -42,6 +42,9 @@ func (c *Case) sections() []*section {
 	}
 	add("Verdict", 1, fmt.Sprintf("%s: %s", d.Verdict, meanings[d.Verdict]))
 	add("Culprit", 1, clip(culpritLine(d.Culprits), 170))
+	if len(d.Suspects) > 0 {
+		add("Suspects", 1, clip(c.suspectLine(), 170))
+	}
 	add("Cause", 1, clip(d.Detail, 480))
 	add("Remedy", 1, clip(d.Remedy, 400))
 	for _, citation := range d.Citations {

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math"
+	"time"
 
 	"github.com/tutti/tutti/internal/doctor/evidence"
 	"github.com/tutti/tutti/internal/doctor/tree"
@@ -29,6 +31,7 @@ const (
 	retiredField
 	createdField
 	completedField
+	timeoutField
 	fieldCount
 )
 
@@ -37,6 +40,7 @@ var fieldOf = map[string]uint8{
 	"collective_seq_id": collectiveSeqField, "p2p_seq_id": transferSeqField, "is_p2p": transferField,
 	"input_sizes": inputsField, "output_sizes": outputsField, "input_dtypes": inTypesField, "output_dtypes": outTypesField,
 	"state": stateField, "retired": retiredField, "time_created_ns": createdField, "time_discovered_completed_ns": completedField,
+	"timeout_ms": timeoutField,
 }
 
 // An entry holds each field, or null.
@@ -111,6 +115,10 @@ func (r *Reader) addCall(rank *evidence.Rank, e *entry, place int32) error {
 	}
 	g := r.group(rank, r.doc.Bytes(names[0]), r.doc.Bytes(names[1]))
 	call := evidence.Call{Group: g.Group, Shape: shape, Site: r.site(e[framesField]), Seq: seq, Place: place, State: state}
+	call.Started = string(r.doc.Bytes(e[stateField])) == "started"
+	if ms, _ := r.integer(e[timeoutField]); 0 < ms && ms < math.MaxInt64/int64(time.Millisecond) {
+		g.TimeoutNs = ms * int64(time.Millisecond) // the latest, since a job may shorten it once it has started
+	}
 	call.IssuedNs, _ = r.integer(e[createdField])
 	call.EndedNs, _ = r.integer(e[completedField])
 
@@ -141,7 +149,8 @@ func endBatch(calls []evidence.Call, end *evidence.Call) (found bool) {
 		if part.Group != end.Group || part.Async || part.Seq != last.Seq || !transfer && (found || part.Seq != end.Seq) {
 			break
 		}
-		part.State, part.EndedNs, part.Async, found = end.State, end.EndedNs, transfer, true
+		part.State, part.Started, part.EndedNs = end.State, end.Started, end.EndedNs
+		part.Async, found = transfer, true
 	}
 	return found
 }

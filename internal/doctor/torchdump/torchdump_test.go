@@ -48,7 +48,7 @@ func TestEveryFormReadsAlike(t *testing.T) {
 		}
 		forms[name] = data
 	}
-	group := &evidence.Group{Name: "0", Purpose: "default_pg", Members: []int{0, 1}, Size: 2}
+	group := &evidence.Group{Name: "0", Purpose: "default_pg", Members: []int{0, 1}, Size: 2, TimeoutNs: 600e9}
 	want := evidence.Call{
 		Group: group, Seq: 3, Place: 2, State: evidence.Done, IssuedNs: 1800000000002000001, EndedNs: 1800000000002500001,
 		Shape: &evidence.Shape{Op: "all_reduce", Inputs: [][]int64{{256}}, Outputs: [][]int64{{256}}, Type: "float32", Peer: evidence.Unknown, Tag: evidence.Unknown},
@@ -112,11 +112,11 @@ func TestABatchHasTheStateOfItsLastEntry(t *testing.T) {
 		part("send 0->1", 0, 2), part("recv 0<-1", 0, 2), end(0, 2).With("is_p2p", true),
 		part("_broadcast_oop", 1, 2), part("_broadcast_oop", 1, 2), end(1, 2),
 		end(2, 2), // its parts were not recorded
-		part("recv 0<-1", 2, 3), part("coalesced", 2, 3),
+		part("recv 0<-1", 2, 3), part("coalesced", 2, 3).With("state", "started"),
 	))).Rank.Calls {
-		got = append(got, fmt.Sprint(call.Shape.Op, " ", call.Seq, call.State == evidence.Done, call.Async))
+		got = append(got, fmt.Sprint(call.Shape.Op, " ", call.Seq, call.State == evidence.Done, call.Async)+map[bool]string{true: " started"}[call.Started])
 	}
-	want := []string{"send 1 false false", "send 2 true true", "recv 2 true true", "broadcast 1 true false", "coalesced 2 true false", "recv 3 false true"}
+	want := []string{"send 1 false false", "send 2 true true", "recv 2 true true", "broadcast 1 true false", "coalesced 2 true false", "recv 3 false true started"}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
