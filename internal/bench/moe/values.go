@@ -23,7 +23,7 @@ const itself = -1
 // channels fills a row with a token, or with the answer to it of an expert or a rank. Each element is
 // a hash of all of these, of the seed and of its channel.
 func (p *Problem) channels(row []byte, sender, index, answerer int) {
-	state := p.Seed
+	state := mix(p.Seed)
 	for _, part := range [...]int{sender, index, answerer} {
 		state = mix(state + uint64(part))
 	}
