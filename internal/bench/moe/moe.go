@@ -71,7 +71,7 @@ func (p *Problem) route(sender int, yield func(*token)) {
 		for k := range t.experts {
 			t.experts[k], t.weights[k] = -1, 1-rng.Float32()
 			if p.AnyOrder {
-				t.weights[k] = float32(1+rng.IntN(16)) / 16
+				t.weights[k] = float32(math.Ceil(16*float64(t.weights[k])) / 16)
 			}
 			if idle || (p.Gaps && rng.IntN(8) == 0) || (p.Routing == One && k != t.index%p.TopK) {
 				continue

@@ -106,3 +106,13 @@ func TestAnyOrderLeavesRoomForSums(t *testing.T) {
 		}
 	}
 }
+
+// Buffers are sized before it is known whether the ranks span hosts.
+func TestAnyOrderKeepsTheRouting(t *testing.T) {
+	p := problem(Skewed)
+	before, _ := loads(t, p)
+	p.AnyOrder = true
+	if after, _ := loads(t, p); !slices.Equal(before, after) {
+		t.Errorf("loads changed from %v to %v", before, after)
+	}
+}
