@@ -17,13 +17,14 @@ var errNameless = errors.New("its rank cannot be told: PyTorch puts that only in
 func assemble(perFile [][]*finding, logs *joblog.Collector) (*report.Case, error) {
 	found := slices.Concat(perFile...)
 	c := &report.Case{Job: &evidence.Job{}}
+	world := 0
 	for _, f := range found {
 		if f.torch != nil {
-			c.Job.Size = max(c.Job.Size, f.torch.World)
+			world, c.Job.Size = max(world, f.torch.World), max(c.Job.Size, f.torch.World, f.torch.AtLeast)
 		}
 	}
 	oneJob(found, c)
-	numberDumps(found, c.Job.Size)
+	numberDumps(found, world)
 	ranks, conflict := oneDumpEach(found, c)
 	c.Job.Ranks = ranks
 	readable := false
@@ -41,7 +42,10 @@ func assemble(perFile [][]*finding, logs *joblog.Collector) (*report.Case, error
 			c.Logs, readable = c.Logs+1, true
 		}
 	}
-	placeNameless(found, c)
+	placeNameless(found, world, c)
+	if world == 0 && slices.ContainsFunc(ranks, func(rank *evidence.Rank) bool { return rank.Number >= c.Job.Size }) {
+		c.Job.Size = 0 // gloo had given the size of a smaller group
+	}
 	for _, f := range found {
 		if f.err != nil || f.skipped != skippedEmpty && f.skipped != skippedReport {
 			c.Inputs = append(c.Inputs, f.name)
@@ -100,7 +104,7 @@ func numberDumps(found []*finding, world int) {
 }
 
 // placeNameless gives a dump with no rank in its name, as from stdin, the only rank that has none.
-func placeNameless(found []*finding, c *report.Case) {
+func placeNameless(found []*finding, world int, c *report.Case) {
 	var nameless []*finding
 	taken := map[int]bool{}
 	size := c.Job.Size
@@ -111,7 +115,7 @@ func placeNameless(found []*finding, c *report.Case) {
 			taken[f.torch.Rank.Number], size = true, max(size, f.torch.Rank.Number+1)
 		}
 	}
-	if c.Job.Size == 0 && len(taken) > 0 {
+	if world == 0 && len(taken) > 0 {
 		size = max(size, len(taken)+1)
 	}
 	if len(nameless) != 1 || size != len(taken)+1 || len(nameless[0].torch.Rank.Calls) == 0 {

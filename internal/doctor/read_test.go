@@ -194,6 +194,14 @@ func TestADumpWithNoRankInItsName(t *testing.T) {
 	expectRemarks(t, read(t, data, "trace_0", "-").Problems, map[string]string{"stdin": "its rank cannot be told"})
 }
 
+func TestGlooListsAGroupThatNeedNotBeTheJob(t *testing.T) {
+	data := dumptest.Pickle(dumptest.Dump(0, dumptest.Entry(0, "gloo:barrier")).With("pg_config", dumptest.Dict{"", dumptest.Dict{"ranks", "[0, 1]"}}))
+	files{"trace_0": data, "trace_2": data}.enter(t)
+	if c := read(t, nil, "."); ranks(c) != "0:1 2:1" || c.Job.Size != 0 || read(t, nil, "trace_0").Job.Size != 2 {
+		t.Errorf("read %s of %d ranks", ranks(c), c.Job.Size)
+	}
+}
+
 func TestErrors(t *testing.T) {
 	files{
 		"runs/a/trace_0": dumptest.Pickle(dump(1)), "other/notes": []byte("hello\n"), "cut/trace_0": dumptest.Pickle(dump(1))[:100],

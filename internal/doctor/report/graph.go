@@ -6,6 +6,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/tutti/tutti/internal/doctor/evidence"
 )
@@ -175,16 +176,12 @@ func (c *Case) describe(b *box) {
 		if b.Call = "waits for no rank"; len(b.ranks) == 1 {
 			b.Call = cmp.Or(noteOn(own), b.Call)
 		}
-	} else {
-		b.Call, b.Full = "in "+clip(b.waits[0].Label, 31), b.Full+" in "+clip(b.waits[0].Label, 200)
+		return
 	}
-	switch {
-	case len(b.waits) > 1:
-		b.Remark = "and " + counted(len(b.waits)-1, "other call")
-	case len(b.waits) == 1 && len(b.waits[0].Awaited) == 0:
-		b.Remark = "no rank has yet to enter it"
-	case len(b.waits) == 1:
-		b.Remark = "for " + rankList(b.waits[0].Awaited, 28)
+	call, group, _ := strings.Cut(b.waits[0].Label, " in ")
+	b.Call, b.Remark, b.Full = "in "+clip(call, 31), clip(group, 34), b.Full+" in "+clip(b.waits[0].Label, 200)
+	if len(b.waits) > 1 {
+		b.Remark = clip(group, 21) + fmt.Sprintf(", and %d more", len(b.waits)-1)
 	}
 }
 

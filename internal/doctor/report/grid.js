@@ -11,18 +11,18 @@
   const states = ["", "done", "retired, which gloo also says of a call that failed", "issued", "pending", "failed"];
   const looks = new Map(Object.entries({
     all_reduce: ["AR", 212], all_gather: ["AG", 160], reduce_scatter: ["RS", 268], all_to_all: ["A2A", 310], broadcast: ["BC", 95],
-    reduce: ["RED", 235], gather: ["GA", 135], scatter: ["SC", 288], barrier: ["BAR", 60], send: ["→", 188], recv: ["←", 188],
+    reduce: ["RED", 235], gather: ["GA", 135], scatter: ["SC", 288], barrier: ["BAR", 200], send: ["→", 185], recv: ["←", 185],
   }));
   const look = kinds.map((kind) => looks.get(kind.op) ?? [kind.op.slice(0, 3), 20]);
 
   const viewport = element("viewport"), extent = element("extent"), canvas = element("grid"), pen = canvas.getContext("2d");
-  const HEAD = 58, ROW = rows.length > 16 ? 18 : 26, WIDE = 40, THIN = 8, FONT = "12px system-ui, sans-serif";
+  const HEAD = 58, ROW = rows.length > 16 ? 18 : 26, WIDE = 40, THIN = 8, MARGIN = 12, FONT = "12px system-ui, sans-serif";
   const label = (row) => row.label + (row.note ? ` · ${row.note}` : "");
   pen.font = `bold ${FONT}`;
   const SIDE = Math.ceil(Math.min(viewport.clientWidth * 0.4, 24 + rows.reduce((most, row) => Math.max(most, pen.measureText(label(row)).width), 50)));
   let step = WIDE, chosen = null, hovered = null; // step is a column's width; the others are [row, column]
 
-  const room = () => viewport.clientWidth - SIDE;
+  const room = () => viewport.clientWidth - SIDE - MARGIN;
   const left = (column) => SIDE + column * step - viewport.scrollLeft;
   const top = (row) => HEAD + row * ROW - viewport.scrollTop;
   const clamp = (value, low, high) => Math.max(low, Math.min(value, high));
@@ -38,7 +38,7 @@
 
     // Columns thinner than two pixels are drawn in bundles, each as its worst cell.
     const bundle = Math.ceil(2 / step), first = Math.floor(viewport.scrollLeft / step / bundle) * bundle;
-    const end = Math.min(columns.length, Math.ceil((viewport.scrollLeft + room()) / step));
+    const end = Math.min(columns.length, Math.ceil((viewport.scrollLeft + room() + MARGIN) / step));
     const firstRow = Math.floor(viewport.scrollTop / ROW), endRow = Math.min(rows.length, Math.ceil((viewport.scrollTop + height - HEAD) / ROW));
     for (let row = firstRow; row < endRow; row++) {
       const notable = [];
@@ -132,7 +132,7 @@
   // zoom gives columns a new width, and puts one of them at a share of the view's width.
   function zoom(width, column = (viewport.scrollLeft + room() / 2) / step, share = 0.5) {
     step = clamp(width, Math.min(room() / columns.length, WIDE), 2 * WIDE);
-    Object.assign(extent.style, { width: `${Math.max(Math.floor(SIDE + columns.length * step), viewport.clientWidth)}px`, height: `${HEAD + rows.length * ROW + 2}px` });
+    Object.assign(extent.style, { width: `${Math.max(Math.floor(SIDE + columns.length * step + MARGIN), viewport.clientWidth)}px`, height: `${HEAD + rows.length * ROW + 2}px` });
     viewport.scrollLeft = column * step - share * room();
     draw();
   }
@@ -153,7 +153,7 @@
 
   const home = focus >= 0 ? focus : columns.length - 1;
   function showFault() {
-    zoom(WIDE, home, 0.75);
+    zoom(Math.max(WIDE, Math.floor(room() / columns.length)), home, 0.75);
     if (focus >= 0) choose(0, focus);
   }
 

@@ -103,7 +103,7 @@ func (l *layout) seat(t *team, g *evidence.Group, layer evidence.Origin, nameLay
 	})
 	if i >= 0 {
 		if t.lane = l.lanes[i]; g.Purpose == "" {
-			t.lane.name = "several groups"
+			t.lane.name = "groups"
 		}
 	} else {
 		t.lane = &lane{name: clip(cmp.Or(g.Purpose, "group "+g.Name), 40), index: len(l.lanes), layer: layer, purpose: g.Purpose, ranks: map[int]bool{}}

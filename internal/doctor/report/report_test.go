@@ -83,7 +83,7 @@ Culprit   rank 1 (host x, GPU 1)
 Suspects  ranks 2-5 on x
 Cause     x
 Remedy    x
-Evidence  x0, entry 4: x
+Evidence  x0, entry 4 (rank 0): x
             called from /app/train.py:42 in x
 Waits     ranks 0, 2, 3 wait in all_reduce in x for rank 1
           ranks 4-7 wait in all_gather in default_pg for ranks 0-3

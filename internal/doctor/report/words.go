@@ -101,16 +101,21 @@ func culpritLine(culprits []evidence.Culprit) string {
 	return rankList(ranks, 60) + " on " + strings.Join(hosts, ", ")
 }
 
-// place is such as "job.log:120" or "trace_3, entry 6".
+// place is such as "job.log:120" or "trace_3, entry 6 (rank 3)".
 func place(c evidence.Citation) string {
 	text := clipPath(c.File, 70)
 	if c.Line > 0 {
-		return fmt.Sprintf("%s:%d", text, c.Line)
+		text += fmt.Sprint(":", c.Line)
+	} else if c.Entry != evidence.Unknown && text != "" {
+		text += fmt.Sprint(", entry ", c.Entry)
 	}
-	if c.Entry != evidence.Unknown && text != "" {
-		return fmt.Sprintf("%s, entry %d", text, c.Entry)
+	switch {
+	case c.Rank == evidence.Unknown:
+		return text
+	case text == "":
+		return fmt.Sprint("rank ", c.Rank)
 	}
-	return text
+	return fmt.Sprintf("%s (rank %d)", text, c.Rank)
 }
 
 var (
@@ -159,7 +164,7 @@ func waitLine(w evidence.Wait) string {
 	}
 	text := rankList(w.Waiting, 36) + verb + clip(w.Label, 60)
 	if len(w.Awaited) == 0 {
-		return text + ", which no rank has yet to enter"
+		return text + ", which every member has reached"
 	}
 	return text + " for " + rankList(w.Awaited, 36)
 }
@@ -185,12 +190,12 @@ func lateLine(t evidence.Tardy) string {
 	return fmt.Sprintf("rank %d came last to %d of %d collectives, typically by %v", t.Rank, t.Last, t.Of, lag.Round(unit))
 }
 
-// groupName is such as "tp (2)".
+// groupName is such as "group 2 (tp)".
 func groupName(g *evidence.Group) string {
 	if g.Purpose == "" {
 		return "group " + clip(g.Name, 40)
 	}
-	return clip(g.Purpose, 40) + " (" + clip(g.Name, 40) + ")"
+	return "group " + clip(g.Name, 40) + " (" + clip(g.Purpose, 40) + ")"
 }
 
 // shapeLine is such as "all_reduce float32[4×256]".

@@ -79,10 +79,12 @@ func (r *Reader) readEntries(rank *evidence.Rank, entries []tree.Value) error {
 		e := r.fields(v)
 		if i == 0 {
 			record, _ := r.integer(e[recordField])
-			rank.Wrapped, rank.Origin = record > 0, evidence.NCCLDump
-			if bytes.HasPrefix(r.doc.Bytes(e[nameField]), []byte("gloo:")) {
-				rank.Origin = evidence.GlooDump
-			}
+			rank.Wrapped = record > 0
+		}
+		if name := r.doc.Bytes(e[nameField]); bytes.HasPrefix(name, []byte("gloo:")) {
+			rank.Origin = evidence.GlooDump
+		} else if len(name) > 0 && i == 0 {
+			rank.Origin = evidence.NCCLDump
 		}
 		if err := r.addCall(rank, &e, int32(i)); err != nil && !unfinished {
 			rank.Cut = true

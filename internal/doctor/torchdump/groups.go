@@ -27,12 +27,9 @@ func (r *Reader) readGroups(dump *Dump, config tree.Value) error {
 		if !ok {
 			return fmt.Errorf("pg_config: the ranks of group %.40q are not a list of numbers from 0 to %d", name, MaxRanks-1)
 		}
-		// gloo files every group under the empty name, and lists members only for the default group.
+		// gloo files every group under the empty name, so what is left there gives the size of any one of them.
 		if len(name) == 0 {
-			dump.Rank.Origin = evidence.GlooDump
-			if len(members) > 0 && slices.Max(members) == len(members)-1 {
-				dump.World = len(members)
-			}
+			dump.Rank.Origin, dump.AtLeast = evidence.GlooDump, len(members)
 			continue
 		}
 		g := r.group(dump.Rank, name, doc.Bytes(doc.Get(pairs[i+1], "desc")))

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -35,7 +36,7 @@ var types = map[string]string{
 
 // shape returns what an entry asks for, building it only the first time.
 func (r *Reader) shape(e *entry) (*evidence.Shape, error) {
-	key := appendText(r.key[:0], r.doc.Bytes(e[nameField]))
+	key := appendText(append(r.key[:0], byte(e[nameField].Kind())), r.doc.Bytes(e[nameField]))
 	for _, sizes := range [...]tree.Value{e[inputsField], e[outputsField]} {
 		ok := sizes.Kind() == tree.List
 		key = binary.AppendUvarint(key, uint64(len(r.doc.List(sizes))))
@@ -77,13 +78,15 @@ func appendText(key, text []byte) []byte {
 	return append(binary.AppendUvarint(key, uint64(len(text))), text...)
 }
 
-// newShape reads a name such as "nccl:all_reduce", "nccl:send 0->1" or "nccl:recv 1<-0", and the tensors.
+// title matches "nccl:all_reduce", "nccl:send 0->1" and the like. PyTorch leaves a few calls untitled.
+var title = regexp.MustCompile(`^(?:\w+:(\w+)(?: ([[:print:]]+))?)?$`)
+
 func (r *Reader) newShape(e *entry) (*evidence.Shape, error) {
-	_, name, _ := strings.Cut(string(r.doc.Bytes(e[nameField])), ":")
-	name, ends, _ := strings.Cut(name, " ")
-	if name == "" {
+	parts := title.FindStringSubmatch(string(r.doc.Bytes(e[nameField])))
+	if parts == nil || e[nameField].Kind() != tree.String {
 		return nil, errors.New("profiling_name is not a backend and an operation")
 	}
+	name, ends := parts[1], parts[2]
 	s := &evidence.Shape{Op: name, Peer: evidence.Unknown, Tag: evidence.Unknown, Inputs: r.tensors(e[inputsField]), Outputs: r.tensors(e[outputsField])}
 	if usual, ok := operations[name]; ok {
 		s.Op = usual

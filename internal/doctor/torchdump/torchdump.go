@@ -30,8 +30,9 @@ func Recognize(head []byte) bool {
 
 // A Dump is one process's record.
 type Dump struct {
-	Rank  *evidence.Rank // its Number is Unknown, since a dump does not hold it
-	World int            // the number of ranks, or 0 if the dump does not tell
+	Rank    *evidence.Rank // its Number is Unknown, since a dump does not hold it
+	World   int            // the number of ranks, or 0 if the dump does not tell
+	AtLeast int            // a number of ranks that the job is known to reach
 }
 
 // A Reader reads dumps one after another. It reuses its memory, and what it returns shares the

@@ -78,6 +78,7 @@ func TestOperations(t *testing.T) {
 		"nccl:scatter":              "0 scatter [] [[12]] int64 -1 false",
 		"nccl:send 0->13":           "1 send [[2 3]] [] bfloat16 13 false",
 		"nccl:recv 1<-7":            "2 recv [] [[12]] int64 7 false",
+		"":                          "0  [[2 3]] [[12]] bfloat16 -1 false",
 		"xccl:novel":                "0 novel [[2 3]] [[12]] bfloat16 -1 false",
 	} {
 		entry := dumptest.Entry(0, name).With("input_sizes", []any{[]any{2, 3}}, "input_dtypes", []any{"BFloat16"},
@@ -93,7 +94,7 @@ func TestGloo(t *testing.T) {
 	entry := dumptest.Pending(dumptest.Entry(7, "gloo:all_reduce"))
 	dump := mustRead(t, dumptest.JSON(dumptest.Dump(0, entry.With("retired", true), entry.With("collective_seq_id", 9)).
 		With("pg_config", dumptest.Dict{"", dumptest.Dict{"desc", "", "ranks", "[0, 1, 2]"}})))
-	if rank := dump.Rank; dump.World != 3 || rank.Origin != evidence.GlooDump || !rank.Wrapped || len(rank.Groups) != 1 || rank.Groups[0].Members != nil ||
+	if rank := dump.Rank; dump.World != 0 || dump.AtLeast != 3 || rank.Origin != evidence.GlooDump || !rank.Wrapped || len(rank.Groups) != 1 || rank.Groups[0].Members != nil ||
 		rank.Calls[0].State != evidence.Retired || rank.Calls[1].State != evidence.Pending {
 		t.Errorf("%d ranks, %+v", dump.World, rank)
 	}
@@ -154,7 +155,7 @@ func TestACutDumpYieldsItsWholeEntries(t *testing.T) {
 
 func TestADamagedEntryEndsTheRecord(t *testing.T) {
 	for field, value := range map[string]any{
-		"process_group": "0", "collective_seq_id": -1, "profiling_name": nil, "state": "lost", "input_sizes": []any{[]any{"x"}}, "retired": nil,
+		"process_group": "0", "collective_seq_id": -1, "profiling_name": "<b>nccl:all_reduce</b>", "state": "lost", "input_sizes": []any{[]any{"x"}}, "retired": nil,
 	} {
 		entries := dumptest.AllReduces(3)
 		entries[1] = dumptest.Pending(dumptest.Entry(1, "nccl:all_reduce")).With(field, value)
@@ -207,7 +208,7 @@ func FuzzRead(f *testing.F) {
 			return
 		}
 		for _, call := range got.Rank.Calls {
-			if call.Shape == nil || call.Shape.Op == "" || call.Seq < 0 || !slices.Contains(got.Rank.Groups, call.Group) {
+			if call.Shape == nil || call.Seq < 0 || !slices.Contains(got.Rank.Groups, call.Group) {
 				t.Fatalf("%+v", call)
 			}
 		}
