@@ -57,6 +57,26 @@ func TestAReplacementTakesTheLostRank(t *testing.T) {
 	})
 }
 
+func TestAReplacementComesThroughTheStore(t *testing.T) {
+	store := &memoryStore{values: map[string][]byte{}}
+	eachRecovering(t, []world{hostGoroutines}, 3, func(r *rank) {
+		first, seat := r.Comm, tutti.WithStore(store, r.index, 3)
+		r.rejoin(seat)
+		r.ok(first.Close())
+		for victim := range 2 {
+			if r.releases(victim) {
+				r.Abort()
+				r.rejoin(seat)
+			} else {
+				_ = r.stayAway()
+				r.shrink(3, victim)
+				r.Comm = must(r.Grow(r.ctx))(r)
+			}
+			r.consistsOfAllBut(3)
+		}
+	})
+}
+
 func TestSurvivorsGoOnIfNoReplacementComesInTime(t *testing.T) {
 	late := make(chan struct{})
 	eachByID(t, []world{hostGoroutines, spanGoroutines}, func(r *rank, seat tutti.Option) {

@@ -74,6 +74,22 @@ func TestOnlyOneSideOfACutGoesOnAndTheOtherCanBeReplaced(t *testing.T) {
 	s.finish()
 }
 
+func TestARankThatWasStoppedAndLeftBehindDoesNotGoOnAlone(t *testing.T) {
+	t.Parallel()
+	s := newSoak(t, 3, nil, "TUTTI_HOST_ID=%r", "TUTTI_HEARTBEAT_TIMEOUT=3s")
+	stopped := s.ranks[0]
+	must(0, stopped.Process.Signal(syscall.SIGSTOP))(t)
+	defer stopped.Process.Signal(syscall.SIGCONT) //nolint:errcheck // it has ended, unless the test fails
+	stopped.gone = true
+	s.await("")
+	must(0, stopped.Process.Signal(syscall.SIGCONT))(t)
+	if !strings.Contains(s.awaitEnd(0).output.String(), "tutti: shrink: rank ") {
+		t.Fatal("rank 0 did not fail to shrink")
+	}
+	s.start(0, "on")
+	s.finish()
+}
+
 // BenchmarkRecovery times from a SIGKILL until the last survivor has a good result in the shrunken
 // communicator. A second kill comes once a survivor has begun to shrink. The target is 200 ms.
 func BenchmarkRecovery(b *testing.B) {

@@ -59,6 +59,10 @@ func (a *attempt) knock(ctx context.Context) (*Party, error) {
 	return s.party, nil
 }
 
+// ErrAbandoned is a cause with which to cancel the join of a meeting from FromParts, if its outcome on
+// other ranks does not matter. A guest then does not wait for the verdict of a leader that may be dying.
+var ErrAbandoned = errors.New("the join was abandoned")
+
 // A stay is a guest's state on one connection.
 type stay struct {
 	*attempt
@@ -146,6 +150,9 @@ func (s *stay) follow(ctx context.Context) error {
 			}
 		case <-ended:
 			s.link.tell(&quit{Waited: time.Since(s.began)})
+			if s.part != nil && errors.Is(context.Cause(ctx), ErrAbandoned) {
+				return s.timedOut()
+			}
 			ended, unanswered = nil, time.After(grace)
 		case <-unanswered:
 			return s.timedOut()

@@ -18,6 +18,7 @@ import (
 	"math/big"
 	"time"
 
+	"github.com/tutti/tutti/internal/bootstrap"
 	"github.com/tutti/tutti/internal/fault"
 )
 
@@ -159,10 +160,10 @@ func (a *agreement) quit(err error) error {
 // form returns an error only if another try would not help. A member that dies before it reaches
 // the meeting is invisible there, so the forum is watched meanwhile.
 func (a *agreement) form(ctx context.Context) error {
-	forming, cancel := context.WithCancel(ctx)
+	forming, cancel := context.WithCancelCause(ctx)
 	overtaken := make(chan bool)
 	go func() {
-		defer cancel()
+		defer cancel(nil)
 		for began := time.Now(); ; {
 			select {
 			case overtaken <- false:
@@ -170,7 +171,7 @@ func (a *agreement) form(ctx context.Context) error {
 			case <-time.After(max(pause(began), time.Millisecond)):
 			}
 			if a.listen().ends(a.own.stage) {
-				cancel()
+				cancel(bootstrap.ErrAbandoned)
 				overtaken <- true
 				return
 			}
