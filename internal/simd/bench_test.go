@@ -111,6 +111,17 @@ func BenchmarkWeightedSum(b *testing.B) {
 	}
 }
 
+// One row goes to many places, as in a dispatch.
+func BenchmarkScatteredCopies(b *testing.B) {
+	k, src := Select("auto"), newBuffer(16<<10, 0).pointer()
+	b.Run("fenced", func(b *testing.B) {
+		benchmarkRows(b, 512<<20, func(next func() unsafe.Pointer, count int) { k.Copy(next(), src, 2*count, true) })
+	})
+	b.Run("unfenced", func(b *testing.B) {
+		benchmarkRows(b, 512<<20, func(next func() unsafe.Pointer, count int) { k.CopyUnfenced(next(), src, 2*count) })
+	})
+}
+
 // The rate counts the bytes read.
 func BenchmarkQuantize(b *testing.B) {
 	dst, scales := newBuffer(8<<10, 0).pointer(), newBuffer(1<<10, 0).pointer()

@@ -49,6 +49,10 @@ func TestKernelsStayInsideTheirBuffers(t *testing.T) {
 				})
 			}
 		}
+		k.CopyUnfenced(nil, nil, 0)
+		for nbytes := vectorBytes; nbytes <= len(dst); nbytes += vectorBytes {
+			atEdges(nbytes, func(dst, src unsafe.Pointer, _ bool) { k.CopyUnfenced(dst, src, nbytes) })
+		}
 		k.Copy(nil, nil, 0, true)
 		for nbytes := 1; nbytes <= len(dst); nbytes += 7 {
 			atEdges(nbytes, func(dst, src unsafe.Pointer, streaming bool) { k.Copy(dst, src, nbytes, streaming) })

@@ -98,3 +98,32 @@ test:
 	SFENCE
 	VZEROUPPER
 	RET
+
+// func copyUnfencedAVX2(dst unsafe.Pointer, src unsafe.Pointer, nbytes int)
+// Requires: AVX
+TEXT ·copyUnfencedAVX2(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ nbytes+16(FP), DX
+	MOVQ $0x00000000, BX
+
+loop:
+	VMOVDQU  (CX)(BX*1), Y0
+	VMOVDQU  32(CX)(BX*1), Y1
+	VMOVDQU  64(CX)(BX*1), Y2
+	VMOVDQU  96(CX)(BX*1), Y3
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y1, 32(AX)(BX*1)
+	VMOVNTDQ Y2, 64(AX)(BX*1)
+	VMOVNTDQ Y3, 96(AX)(BX*1)
+	ADDQ     $0x00000080, BX
+	CMPQ     BX, DX
+	JL       loop
+	VZEROUPPER
+	RET
+
+// func fenceStores()
+// Requires: MMX+
+TEXT ·fenceStores(SB), NOSPLIT, $0
+	SFENCE
+	RET

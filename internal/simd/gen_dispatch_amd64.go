@@ -175,6 +175,11 @@ func copyAVX2(dst, src unsafe.Pointer, nbytes int)
 func copyStreamingAVX2(dst, src unsafe.Pointer, nbytes int, ahead uintptr)
 
 //go:noescape
+func copyUnfencedAVX2(dst, src unsafe.Pointer, nbytes int)
+
+func fenceStores()
+
+//go:noescape
 func sumInt8(s *span)
 
 //go:noescape

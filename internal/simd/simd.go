@@ -90,3 +90,20 @@ func (k *Kernels) Stream(dst, src unsafe.Pointer, nbytes int, ahead uintptr) {
 		k.Copy(dst, src, nbytes, false)
 	}
 }
+
+// CopyUnfenced is a streaming Copy whose stores other cores may not see until this goroutine has
+// called Fence. A run of copies of some kilobytes each is about a tenth faster with one fence at its end.
+func (k *Kernels) CopyUnfenced(dst, src unsafe.Pointer, nbytes int) {
+	if k.avx2 && nbytes > 0 && nbytes%copyBlockBytes == 0 && uintptr(dst)%vectorBytes == 0 {
+		copyUnfencedAVX2(dst, src, nbytes)
+	} else {
+		k.Copy(dst, src, nbytes, true)
+	}
+}
+
+// Fence orders the stores of CopyUnfenced before all later ones.
+func (k *Kernels) Fence() {
+	if k.avx2 {
+		fenceStores()
+	}
+}

@@ -36,6 +36,11 @@ func TestCopy(t *testing.T) {
 			if k.Stream(dst.pointer(), src.pointer(), nbytes, 8); !bytes.Equal(dst.data(), pattern[:nbytes]) || !dst.guardsIntact() {
 				t.Fatalf("%s: wrong copy of %d bytes to skew %d while prefetching unmapped memory", name, nbytes, dstSkew)
 			}
+			dst = newBuffer(nbytes, dstSkew)
+			k.CopyUnfenced(dst.pointer(), src.pointer(), nbytes)
+			if k.Fence(); !bytes.Equal(dst.data(), pattern[:nbytes]) || !dst.guardsIntact() {
+				t.Fatalf("%s: wrong unfenced copy of %d bytes to skew %d", name, nbytes, dstSkew)
+			}
 			for _, streaming := range []bool{false, true} {
 				dst := newBuffer(nbytes, dstSkew)
 				k.Copy(dst.pointer(), src.pointer(), nbytes, streaming)
@@ -68,6 +73,7 @@ func TestNoAllocation(t *testing.T) {
 				k.Reduce(dst, src, []unsafe.Pointer{dst, src}, len(a)-1, &local, true)
 				k.Copy(dst, src, 8*len(a), false)
 				k.Copy(dst, src, 8*len(a), true)
+				k.CopyUnfenced(dst, src, 2048)
 			})
 			if allocations != 0 {
 				t.Errorf("%s: %v of %v allocates %v times", k.Name(), r.Op, r.Type, allocations)

@@ -7,12 +7,12 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
+const blockBytes = 4 * vectorBytes
+
 // emitCopy emits a copy of at least one block. The first and last blocks are copied wherever they
 // lie, and overlap the blocks between them, whose stores fill whole cache lines. A streaming copy
 // also prefetches as many bytes from another address.
 func emitCopy(f *file, name string, streaming bool) {
-	const blockBytes = 4 * vectorBytes
-
 	pointer := types.Typ[types.UnsafePointer]
 	params := []*types.Var{param("dst", pointer), param("src", pointer), param("nbytes", types.Typ[types.Int])}
 	if streaming {
@@ -20,15 +20,7 @@ func emitCopy(f *file, name string, streaming bool) {
 	}
 	f.begin(name, params...)
 	dst, src, last := f.argument("dst"), f.argument("src"), f.argument("nbytes")
-	block := func(offset reg.Register, store instruction) {
-		var loaded []vector
-		for at := 0; at < blockBytes; at += vectorBytes {
-			loaded = append(loaded, f.inRegister(operand.Mem{Base: src, Index: offset, Scale: 1, Disp: at}))
-		}
-		for i, v := range loaded {
-			store(v, operand.Mem{Base: dst, Index: offset, Scale: 1, Disp: i * vectorBytes})
-		}
-	}
+	block := func(offset reg.Register, store instruction) { copyBlock(f, dst, src, offset, store) }
 	step := func(offset reg.Register) { block(offset, fixed2(f.VMOVDQU)) }
 	if streaming {
 		ahead := f.argument("ahead")
@@ -60,4 +52,33 @@ func emitCopy(f *file, name string, streaming bool) {
 	}
 	f.VZEROUPPER()
 	f.RET()
+}
+
+// emitUnfencedCopy emits a streaming copy of one or more whole blocks to an aligned address, and the
+// fence that it leaves to its caller.
+func emitUnfencedCopy(f *file) {
+	pointer := types.Typ[types.UnsafePointer]
+	f.begin("copyUnfencedAVX2", param("dst", pointer), param("src", pointer), param("nbytes", types.Typ[types.Int]))
+	dst, src, nbytes, offset := f.argument("dst"), f.argument("src"), f.argument("nbytes"), f.word(operand.U32(0))
+	f.Label("loop")
+	copyBlock(f, dst, src, offset, fixed2(f.VMOVNTDQ))
+	f.ADDQ(operand.U32(blockBytes), offset)
+	f.CMPQ(offset, nbytes)
+	f.JL(operand.LabelRef("loop"))
+	f.VZEROUPPER()
+	f.RET()
+
+	f.begin("fenceStores")
+	f.SFENCE()
+	f.RET()
+}
+
+func copyBlock(f *file, dst, src, offset reg.Register, store instruction) {
+	var loaded []vector
+	for at := 0; at < blockBytes; at += vectorBytes {
+		loaded = append(loaded, f.inRegister(operand.Mem{Base: src, Index: offset, Scale: 1, Disp: at}))
+	}
+	for i, v := range loaded {
+		store(v, operand.Mem{Base: dst, Index: offset, Scale: 1, Disp: i * vectorBytes})
+	}
 }

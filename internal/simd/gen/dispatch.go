@@ -33,6 +33,11 @@ func copyAVX2(dst, src unsafe.Pointer, nbytes int)
 
 //go:noescape
 func copyStreamingAVX2(dst, src unsafe.Pointer, nbytes int, ahead uintptr)
+
+//go:noescape
+func copyUnfencedAVX2(dst, src unsafe.Pointer, nbytes int)
+
+func fenceStores()
 `
 
 // renderDispatch returns the Go file that declares the assembly functions and chooses among them.

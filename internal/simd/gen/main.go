@@ -63,6 +63,7 @@ func generate(dir string) error {
 	f = newFile()
 	emitCopy(f, "copyAVX2", false)
 	emitCopy(f, "copyStreamingAVX2", true)
+	emitUnfencedCopy(f)
 	if err := write("gen_copy_amd64.s", f.render); err != nil {
 		return err
 	}
