@@ -50,5 +50,5 @@ func (l *liveFlags) examine() (*report.Case, error) {
 		}
 	}
 	job := running.Evidence()
-	return &report.Case{Job: job, Diagnosis: analysis.Diagnose(job), Notes: running.Notes}, nil
+	return &report.Case{Job: job, Diagnosis: analysis.Diagnose(job), Dumps: len(running.Dumps), Notes: running.Notes}, nil
 }

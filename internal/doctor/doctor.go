@@ -22,7 +22,8 @@ const Stdin = "-"
 const maxReaders = 8
 
 // ErrNothing reports that no input held evidence. The Case that comes with it says why not.
-var ErrNothing = errors.New("found no flight-recorder dump, and no log of NCCL, PyTorch, gloo or Tutti")
+var ErrNothing = errors.New("found no flight-recorder dump, and no log of NCCL, PyTorch, gloo or Tutti; " +
+	"to get some from PyTorch, run the job with TORCH_FR_BUFFER_SIZE=2000 and NCCL_DEBUG=INFO")
 
 // Options are optional.
 type Options struct {

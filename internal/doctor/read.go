@@ -19,18 +19,6 @@ import (
 	"github.com/tutti/tutti/internal/usertext"
 )
 
-// The limits of unpacking. Repetitive logs shrink about 100 times, and a bomb about 1,000 times.
-const (
-	maxLayers     = 3 // a compressed archive of compressed files
-	maxInflation  = 500
-	freeInflation = 64 << 20 // bytes that any file may unpack to
-)
-
-var (
-	errInflated = fmt.Errorf("it unpacks to more than the limit of %d times its size; if it is a real log, unpack it first", maxInflation)
-	errLayers   = fmt.Errorf("it is packed in more than the limit of %d layers", maxLayers)
-)
-
 // Files that are skipped for these reasons may be overwritten.
 const (
 	skippedEmpty  = "empty"
@@ -109,7 +97,7 @@ func (r *reader) unpack(f *finding, input io.Reader, layer int) {
 	case isGzip(head):
 		var inflated *gzip.Reader
 		if inflated, err = gzip.NewReader(input); err == nil {
-			r.unpack(f, &inflation{from: inflated, source: r.source}, layer+1)
+			r.unpack(f, r.source.limit(inflated, layer+1), layer+1)
 			return
 		}
 	case isTar(head) && !f.named:
@@ -137,7 +125,7 @@ func (r *reader) readArchive(name string, archive *tar.Reader, layer int) error 
 		if header.Typeflag == tar.TypeReg {
 			member := &finding{name: name + path.Clean("/"+header.Name)}
 			r.found = append(r.found, member)
-			r.unpack(member, &inflation{from: archive, source: r.source}, layer) // a sparse member inflates too
+			r.unpack(member, r.source.limit(archive, layer), layer) // a sparse member inflates too
 		}
 	}
 	return fmt.Errorf("it holds more files than the limit of %d", maxFiles)
@@ -171,34 +159,4 @@ func (r *reader) read(f *finding, head []byte, input io.Reader) (err error) {
 		}
 	}
 	return err
-}
-
-// A source counts the bytes that are read from a file.
-type source struct {
-	from   io.Reader
-	meter  *meter
-	nbytes int64
-}
-
-func (s *source) Read(p []byte) (int, error) {
-	n, err := s.from.Read(p)
-	s.nbytes += int64(n)
-	s.meter.add(int64(n))
-	return n, err
-}
-
-// An inflation fails when a file has unpacked to too many times the bytes that were read from it.
-type inflation struct {
-	from   io.Reader
-	source *source
-	nbytes int64
-}
-
-func (i *inflation) Read(p []byte) (int, error) {
-	if i.nbytes > max(freeInflation, maxInflation*i.source.nbytes) {
-		return 0, errInflated
-	}
-	n, err := i.from.Read(p)
-	i.nbytes += int64(n)
-	return n, err
 }

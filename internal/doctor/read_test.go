@@ -102,7 +102,7 @@ func TestFilesAreKnownByContent(t *testing.T) {
 	noise := must(io.ReadAll(io.LimitReader(rand.NewChaCha8([32]byte{}), 1<<17)))
 	files{
 		"a/0.log":       dumptest.Pickle(dump(1)),
-		"a/b/rank1.txt": zipped(dumptest.JSON(dump(2))),
+		"a/b/rank1.txt": append(zipped(dumptest.JSON(dump(2))), make([]byte, 512)...),
 		"c_2.gz":        must(unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewEncoder().Bytes(dumptest.JSON(dump(3)))),
 		"d_3.pkl":       append([]byte("\ufeff\r\n"), dumptest.JSON(dump(4))...),
 		"noise":         noise,
@@ -110,7 +110,7 @@ func TestFilesAreKnownByContent(t *testing.T) {
 		"old.pt":        []byte("\x80\x02}cbuiltins\ndict\n)R."),
 		"vocabulary":    dumptest.Pickle(dumptest.Dict{"entries", []any{"a"}}),
 		"config.json":   []byte(`{"version": "2.10", "entries": []}`),
-		"train.py":      []byte("import torch\nif 'CUDA out of memory' in error:\n"),
+		"train.py":      []byte("#!/usr/bin/python\nimport torch\nSAMPLE = '''\n" + oomLog),
 		"shard":         files{"trace_9": dumptest.Pickle(dump(1))}.tar(),
 		"blank":         nil,
 	}.enter(t)
@@ -156,10 +156,16 @@ func TestDamagedDumpsAreReportedAndTheRestIsRead(t *testing.T) {
 		"trace_5.gz": "cut short", "trace_6": "limit of 3 layers", "trace_7": "GLOBAL"})
 }
 
-func TestAGzipBombIsRefused(t *testing.T) {
-	padding := bytes.Repeat(zipped(bytes.Repeat([]byte(" "), 1<<20)), 4096)
-	files{"trace_0": dumptest.JSON(dump(1)), "trace_1": append(zipped([]byte(`{"pg_config":`)), padding...)}.enter(t)
-	expectRemarks(t, read(t, nil, ".").Problems, map[string]string{"trace_1": "limit of 500 times its size"})
+func TestGzipBombsAreRefused(t *testing.T) {
+	if testing.Short() {
+		t.Skip("unpacks 128 MiB")
+	}
+	bomb := func(mebibytes int) []byte {
+		return append(zipped([]byte(`{"pg_config":`)), bytes.Repeat(zipped(make([]byte, 1<<20)), mebibytes)...)
+	}
+	files{"trace_0": dumptest.JSON(dump(1)), "trace_1": bomb(4096), "parts": zipped(files{"a": bomb(40), "b": bomb(40)}.tar())}.enter(t)
+	expectRemarks(t, read(t, nil, ".", "parts").Problems,
+		map[string]string{"trace_1": "limit of 500 times its size", "parts/a": "cut short", "parts/b": "limit of 500 times its size"})
 }
 
 func TestAnArchiveReadsLikeAFolder(t *testing.T) {

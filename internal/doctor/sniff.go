@@ -54,21 +54,27 @@ func isBinary(head []byte) bool {
 
 var (
 	sourceStarts = [][]byte{[]byte("#!"), []byte("import "), []byte("from "), []byte("def "), []byte("class "), []byte("#include"),
-		[]byte("#pragma"), []byte("package "), []byte("<!DOCTYPE")}
-	sourceLine = regexp.MustCompile(`^(#!\s?/|import [\w.("]|from [\w.]+ import |def \w+\(|class \w+[(:]|#include\s*["<]|#pragma |package \w+\s*$|<!DOCTYPE )`)
+		[]byte("#pragma"), []byte("package "), []byte("<!DOCTYPE"), []byte(`"""`)}
+	sourceLine = regexp.MustCompile(`^(#!\s?/|import [\w.("]|from [\w.]+ import |def \w+\(|class \w+[(:]|#include\s*["<]|#pragma |package \w+\s*$|<!DOCTYPE |""")`)
 	logLine    = regexp.MustCompile(`\d\d:\d\d:\d\d|:\d+:\d+ \[\d+\] NCCL |\[rank\d+\]:|(?m:^Traceback )`)
 )
 
-// isSource reports whether head is a program or a page, whose strings could pass for errors. A log
-// that begins by echoing its script is not.
+// isSource reports whether head is a program or a page, whose strings could pass for errors. Text
+// that opens with code is, and so is text with code further on and nothing of a log. That spares a
+// log which begins by echoing its shell script.
 func isSource(head []byte) bool {
-	if bytes.HasPrefix(head, []byte("<!DOCTYPE ")) {
-		return true
-	}
+	opening, code := true, false
 	for line := range bytes.Lines(head) {
-		if slices.ContainsFunc(sourceStarts, func(start []byte) bool { return bytes.HasPrefix(line, start) }) && sourceLine.Match(line) {
-			return !logLine.Match(head)
+		isCode := slices.ContainsFunc(sourceStarts, func(start []byte) bool { return bytes.HasPrefix(line, start) }) && sourceLine.Match(line)
+		if opening && isCode && !bytes.HasPrefix(line, []byte("#!")) {
+			return true
+		}
+		if line = bytes.TrimSpace(line); len(line) > 0 && line[0] != '#' && !bytes.HasPrefix(line, []byte("//")) {
+			opening = false
+		}
+		if code = code || isCode; code && !opening {
+			break
 		}
 	}
-	return false
+	return code && !logLine.Match(head)
 }

@@ -41,7 +41,8 @@ func Recognize(head []byte) bool {
 	return beginning.Match(head[:min(len(head), 100)]) || bytes.Contains(head[:min(len(head), 200)], []byte(`<meta name="generator" content="tutti doctor">`))
 }
 
-func (c *Case) notes() []string { return slices.Concat(c.Diagnosis.Notes, c.Notes) }
+// notes begins with those on the inputs, since they may put all else in doubt.
+func (c *Case) notes() []string { return slices.Concat(c.Notes, c.Diagnosis.Notes) }
 
 func (c *Case) totals() (ranks, calls int) {
 	seen := map[int]bool{}
@@ -97,7 +98,7 @@ func (c *Case) WriteRemarks(w io.Writer) {
 		fmt.Fprintf(w, "tutti: %s: %s\n", clipPath(remark.File, 200), clip(remark.Cause, 300))
 	}
 	if len(remarks) > most {
-		fmt.Fprintf(w, "tutti: and %s more\n", counted(len(remarks)-most, "file"))
+		fmt.Fprintf(w, "tutti: and %s\n", counted(len(remarks)-most, "other file"))
 	}
 	if counts > 0 {
 		i := slices.IndexFunc(c.Skipped, func(r Remark) bool { return !r.Named })

@@ -116,9 +116,11 @@ func TestTextFitsAScreenWhateverTheJob(t *testing.T) {
 func TestNoReportCarriesControlCharacters(t *testing.T) {
 	c := stuck(8, 2, hostile)
 	c.Notes, c.Problems, c.Skipped = []string{hostile}, []Remark{{File: hostile, Cause: hostile}}, []Remark{{File: hostile, Cause: hostile}}
-	remarks := func(w io.Writer) error { c.WriteRemarks(w); return nil }
-	for name, write := range map[string]func(io.Writer) error{"text": c.WriteText, "JSON": c.WriteJSON, "page": c.WriteHTML, "trace": c.WriteTrace, "remarks": remarks} {
-		out := render(t, write)
+	var remarks bytes.Buffer
+	c.WriteRemarks(&remarks)
+	for name, out := range map[string][]byte{
+		"text": render(t, c.WriteText), "JSON": render(t, c.WriteJSON), "page": render(t, c.WriteHTML), "trace": render(t, c.WriteTrace), "remarks": remarks.Bytes(),
+	} {
 		if i := bytes.IndexFunc(out, func(r rune) bool { return r != '\n' && !unicode.IsGraphic(r) }); i >= 0 || bytes.Contains(out, []byte("\nVerdict")) {
 			t.Errorf("the %s has %.40q", name, out[max(i, 0):])
 		}
