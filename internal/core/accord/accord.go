@@ -123,14 +123,15 @@ func (a *agreement) run(ctx context.Context) (Outcome, error) {
 				a.Log.WarnContext(ctx, "tutti: still waiting for "+fault.Ranks(a.globals(n.awaited)),
 					"rank", a.Global[a.Rank], "call", a.Op, "waited", waited.Round(time.Millisecond))
 			}
-			time.Sleep(pause(moved))
+			time.Sleep(pause(moved, len(a.Global)))
 		}
 	}
 }
 
-// pause grows with the wait, which keeps a short one prompt and a long one cheap.
-func pause(since time.Time) time.Duration {
-	return min(max(time.Since(since)/16, 100*time.Microsecond), 10*time.Millisecond)
+// pause grows with the wait, which keeps a short one prompt and a long one cheap. It also grows with the
+// number of ranks, or those that wait would take the cores from those that they wait for.
+func pause(since time.Time, size int) time.Duration {
+	return max(min(time.Since(since)/16, 10*time.Millisecond), time.Duration(size)*100*time.Microsecond)
 }
 
 func (a *agreement) say(p phase, s stage) {
@@ -168,7 +169,7 @@ func (a *agreement) form(ctx context.Context) error {
 			select {
 			case overtaken <- false:
 				return
-			case <-time.After(max(pause(began), time.Millisecond)):
+			case <-time.After(4 * pause(began, len(a.Global))): // seldom, since news is rare
 			}
 			if a.listen().ends(a.own.stage) {
 				cancel(bootstrap.ErrAbandoned)

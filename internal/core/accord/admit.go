@@ -25,7 +25,7 @@ func Admit(f Forum) {
 // AwaitAdmission returns true once all the survivors have called Admit, and false if that may never happen.
 // If ctx ends first, it returns those that have not.
 func AwaitAdmission(ctx context.Context, f Forum, survivors []int) (admitted bool, awaited []int) {
-	for began := time.Now(); ; time.Sleep(pause(began)) {
+	for began := time.Now(); ; time.Sleep(pause(began, len(survivors))) {
 		survey := f.Survey()
 		awaited = slices.DeleteFunc(slices.Clone(survivors), func(rank int) bool {
 			p := decode(survey[rank].Statement).phase

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math"
 	"math/big"
+	"slices"
 
 	"github.com/tutti/tutti/internal/gossip"
 )
@@ -57,25 +58,23 @@ type statement struct {
 	failure []byte // why the rank last quit, in this session or an earlier one
 }
 
-type header struct {
-	Session, Attempt uint32
-	Phase            phase
-	MembersBytes     uint8
-}
+// headerBytes hold the session, the attempt, the phase and the length of the members.
+const headerBytes = 10
 
 func (s statement) encode() []byte {
 	members := s.members.Bytes()
-	encoded, _ := binary.Append(nil, binary.LittleEndian, header{s.session, s.attempt, s.phase, uint8(len(members))}) // of fixed size
-	return append(append(encoded, members...), s.failure...)
+	header := binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(nil, s.session), s.attempt)
+	return slices.Concat(header, []byte{byte(s.phase), byte(len(members))}, members, s.failure)
 }
 
 // decode takes anything malformed for silence.
-func decode(encoded []byte) statement {
-	var h header
-	n, err := binary.Decode(encoded, binary.LittleEndian, &h)
-	if err != nil || len(encoded)-n < int(h.MembersBytes) {
-		return statement{stage: stage{members: new(big.Int)}}
+func decode(b []byte) statement {
+	s := statement{stage: stage{members: new(big.Int)}}
+	if len(b) < headerBytes || len(b) < headerBytes+int(b[9]) {
+		return s
 	}
-	rest := encoded[n:]
-	return statement{h.Session, h.Phase, stage{h.Attempt, new(big.Int).SetBytes(rest[:h.MembersBytes])}, rest[h.MembersBytes:]}
+	end := headerBytes + int(b[9])
+	s.session, s.attempt, s.phase, s.failure = binary.LittleEndian.Uint32(b), binary.LittleEndian.Uint32(b[4:]), phase(b[8]), b[end:]
+	s.members.SetBytes(b[headerBytes:end])
+	return s
 }
