@@ -1,6 +1,7 @@
 package tutti
 
 import (
+	"github.com/tutti/tutti/internal/dump"
 	"github.com/tutti/tutti/internal/gpu"
 )
 
@@ -20,3 +21,12 @@ func WithCacheSize(n int) Option         { return Option{func(o *options) { o.Ca
 
 // Inner returns what a Device wraps.
 func (d *Device) Inner() *gpu.Device { return d.inner() }
+
+// WithDeadlock, WithDumps and WithDebug stand for their variables too.
+func WithDeadlock(mode string) Option { return Option{func(o *options) { o.Deadlock = mode }} }
+func WithDumps(folder string) Option {
+	return Option{func(o *options) { o.Dumps = dump.Shelf(folder) }}
+}
+func WithDebug(subsystems string) Option {
+	return Option{func(o *options) { _, _ = o.Debug.SetLevel("info", ""), o.Debug.SetSubsystems(subsystems, "") }}
+}

@@ -147,8 +147,12 @@ func (w world) runGoroutines(t *testing.T, size int, body func(r *rank), opts []
 	wg.Wait()
 }
 
+// simulating keeps fake machines apart: all in one process would look for their engines at one address.
+var simulating sync.Mutex
+
 // simulate gives the ranks devices on a fake machine, whose engine is a goroutine.
 func simulate(t *testing.T, cfg cudafake.Config, ranks []*rank, perProcess int) (stop func()) {
+	simulating.Lock()
 	cfg.Kernel, cfg.GPUs = emulate, max(cfg.GPUs, 1)
 	machine := ranktest.NewMachine(cfg)
 	var process *cudafake.Process
@@ -168,7 +172,10 @@ func simulate(t *testing.T, cfg cudafake.Config, ranks []*rank, perProcess int) 
 		r.fake, r.engine = process, machine.Engine
 		r.dev = (*tutti.Device)(must(runtime.Device(i % perProcess % runtime.Count()))(t))
 	}
-	return func() { machine.Finish(t) }
+	return func() {
+		defer simulating.Unlock()
+		machine.Finish(t)
+	}
 }
 
 func (r *rank) Index() int { return r.index }

@@ -50,29 +50,35 @@ func (s Shelf) Put(d *Dump) (folder string, err error) {
 
 // Remove deletes a rank's dump, if there is one.
 func (s Shelf) Remove(job string, rank int) {
-	_ = os.Remove(filepath.Join(string(s), job, FileName(rank)))
+	if os.Remove(filepath.Join(string(s), job, FileName(rank))) == nil {
+		_ = os.Remove(filepath.Join(string(s), job)) // unless it holds more
+	}
 }
 
 // prune may race with other ranks' doing the same, so it ignores errors.
 func (s Shelf) prune(keep int) {
 	type job struct {
 		folder  string
+		dumps   []os.DirEntry
 		written time.Time
 	}
 	var jobs []job
 	entries, _ := os.ReadDir(string(s))
 	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil && entry.IsDir() && jobFolder.MatchString(entry.Name()) {
-			jobs = append(jobs, job{filepath.Join(string(s), entry.Name()), info.ModTime()})
+		info, err := entry.Info()
+		if err != nil || !entry.IsDir() || !jobFolder.MatchString(entry.Name()) {
+			continue
+		}
+		folder := filepath.Join(string(s), entry.Name())
+		files, _ := os.ReadDir(folder)
+		if dumps := slices.DeleteFunc(files, func(f os.DirEntry) bool { return !rankFile.MatchString(f.Name()) }); len(dumps) > 0 {
+			jobs = append(jobs, job{folder, dumps, info.ModTime()})
 		}
 	}
 	slices.SortFunc(jobs, func(a, b job) int { return b.written.Compare(a.written) })
 	for _, old := range jobs[min(keep, len(jobs)):] {
-		files, _ := os.ReadDir(old.folder)
-		for _, file := range files {
-			if rankFile.MatchString(file.Name()) {
-				_ = os.Remove(filepath.Join(old.folder, file.Name()))
-			}
+		for _, file := range old.dumps {
+			_ = os.Remove(filepath.Join(old.folder, file.Name()))
 		}
 		_ = os.Remove(old.folder)
 	}

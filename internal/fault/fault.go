@@ -154,9 +154,6 @@ func sentence(op, problem, remedy string) string {
 	return text
 }
 
-// RefusedCause begins the Cause of a PeerError whose rank has rejected its own arguments.
-const RefusedCause = "refused its own call"
-
 // Aborted returns the error for a call, which may be empty, that needs a rank that has aborted.
 func Aborted(peer int, op string) *PeerError {
 	return &PeerError{Peer: peer, Op: op, Cause: "aborted the communicator", Remedy: "see that rank's output for the cause", Left: true}

@@ -57,7 +57,7 @@ func (p *proxy) wake() {
 func (p *proxy) close() {
 	p.workers.Wait()
 	if p.site.pad != nil {
-		shm.Unmap(p.site.pad.memory)
+		p.site.pad.unmap()
 	}
 	p.pads.close()
 }

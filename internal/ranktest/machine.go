@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/tutti/tutti/internal/cuda"
 	"github.com/tutti/tutti/internal/cuda/cudafake"
@@ -34,7 +35,11 @@ func (m *Machine) startEngine(listener wire.Socket) error {
 	process := m.NewProcess()
 	m.latest.Store(process)
 	host := engine.Host{Load: func() (cuda.Driver, error) { return process, nil }, Yield: runtime.Gosched, PIDFD: -1}
-	m.engines.Go(func() { _ = engine.Serve(listener, host) })
+	m.engines.Add(1)
+	time.AfterFunc(0, func() { // a child of the rank's goroutine would count as one that may make its calls
+		defer m.engines.Done()
+		_ = engine.Serve(listener, host)
+	})
 	return nil
 }
 

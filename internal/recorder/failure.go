@@ -3,7 +3,6 @@ package recorder
 import (
 	"errors"
 	"slices"
-	"strings"
 
 	"github.com/tutti/tutti/internal/dump"
 	"github.com/tutti/tutti/internal/fault"
@@ -23,7 +22,7 @@ func failureOf(err error) dump.Failure {
 	)
 	switch {
 	case errors.As(err, &peer):
-		if f.Cause, f.Blamed = dump.Departure, []int{peer.Peer}; strings.HasPrefix(peer.Cause, fault.RefusedCause) {
+		if f.Cause, f.Blamed = dump.Departure, []int{peer.Peer}; peer.Refused {
 			f.Cause = dump.Refusal
 		} else if peer.Unreachable != nil {
 			f.Cause, f.Blamed = dump.Unreachable, peer.Unreachable

@@ -134,7 +134,7 @@ func (f *Flight) Dawdle() { f.ring.dawdled.Store(f.ring.head.Load()) }
 const syncBit = 1 << 31
 
 // WaiterOf returns a waiter for a batch, given its first call.
-func WaiterOf(first call.Mark) uint32 { return uint32(first%(syncBit-1)) + 1 }
+func WaiterOf(first call.Mark) uint32 { return uint32(first<<1|1) &^ syncBit }
 
 // SyncerOf is WaiterOf for a thread that waits until calls on streams have run.
 func SyncerOf(first call.Mark) uint32 { return WaiterOf(first) | syncBit }

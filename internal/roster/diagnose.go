@@ -140,7 +140,7 @@ func (r *Roster) testimony(rank int, seq uint64) (t Testimony, ok bool) {
 // RefusedBy returns the error for a collective that a rank has refused.
 func (r *Roster) RefusedBy(rank int, t Testimony) error {
 	op := r.Label(Subject{Signature: t.Signature, Seq: t.ID.Seq})
-	err := &fault.PeerError{Peer: r.Global[rank], Op: op, Cause: fault.RefusedCause, Remedy: "correct the call on that rank", Refused: true}
+	err := &fault.PeerError{Peer: r.Global[rank], Op: op, Cause: "refused its own call", Remedy: "correct the call on that rank", Refused: true}
 	if t.Reason != "" {
 		err.Cause, err.Remedy = err.Cause+": "+t.Reason, ""
 	}

@@ -31,6 +31,10 @@ func search(pid int) (sightings []*sighting, problems []string, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	return searchAmong(all, pid)
+}
+
+func searchAmong(all map[int]process, pid int) (sightings []*sighting, problems []string, err error) {
 	target, exists := all[pid]
 	if pid != 0 && !exists {
 		return nil, nil, fmt.Errorf("there is no process %d", pid)
