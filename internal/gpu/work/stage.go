@@ -8,7 +8,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tutti/tutti/internal/cuda"
+	"github.com/tutti/tutti/internal/debuglog"
 	"github.com/tutti/tutti/internal/gpu/kernels"
+	"github.com/tutti/tutti/internal/transport/shm"
 )
 
 // StagingBytes is the host memory through which an executor passes what its kernels cannot reach.
@@ -37,6 +39,7 @@ func (b *bounce) open(gpu *GPU) (err error) {
 			return err
 		}
 		b.pinnedBy, b.events = gpu, map[*GPU]*cuda.Event{}
+		debuglog.Latest().Alloc(debuglog.Block{Memory: "pinned", Purpose: "staging", Address: shm.AddressOf(b.memory), Bytes: StagingBytes, Dynamic: true})
 	}
 	return nil
 }

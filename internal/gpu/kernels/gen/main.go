@@ -26,6 +26,7 @@ const (
 var (
 	versionLine = regexp.MustCompile(`(?m)^\.version .*$`)
 	comment     = regexp.MustCompile(`[ \t]*//.*`)
+	newerHint   = regexp.MustCompile(`\.pragma "used_bytes_mask \w+";`) // an optimisation that the version lacks
 	blankLines  = regexp.MustCompile(`\n\s*\n`)
 )
 
@@ -95,6 +96,7 @@ func run(program string, args ...string) error {
 // tidy drops comments, among them the compiler's build number, and sets the version.
 func tidy(text []byte, source string) []byte {
 	text = comment.ReplaceAll(text, nil)
+	text = newerHint.ReplaceAll(text, nil)
 	text = blankLines.ReplaceAll(text, []byte("\n"))
 	text = versionLine.ReplaceAll(text, []byte(version))
 	return fmt.Appendf(nil, "// Code generated from %s by go generate. DO NOT EDIT.\n%s", filepath.ToSlash(source), text)
