@@ -50,7 +50,7 @@ func (v *view) findShift(d *dispute) *shift {
 	// Calls of the same size match even when they are out of step, and only their sites show it.
 	start := func(ahead, behind *rank) int64 {
 		s := seq
-		for !l.alike(l.at(ahead, s-1), l.at(behind, s-1), at) && l.alike(l.at(ahead, s-1), l.at(behind, s), at) {
+		for l.at(behind, s-1).Call != nil && !l.alike(l.at(ahead, s-1), l.at(behind, s-1), at) && l.alike(l.at(ahead, s-1), l.at(behind, s), at) {
 			s--
 		}
 		return s
