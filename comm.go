@@ -26,6 +26,7 @@ type Comm struct {
 
 func init() {
 	core.Unwrap.Comm = func(comm any) (*core.Comm, *gpu.Stream) { return comm.(*Comm).core, comm.(*Comm).stream }
+	core.Wrap.Comm = func(comm *core.Comm) any { return &Comm{core: comm} }
 	core.Unwrap.Buffer = func(buffer any) call.Buffer { return buffer.(Buffer).buffer }
 }
 

@@ -28,6 +28,11 @@ var Unwrap struct {
 	Buffer func(buffer any) call.Buffer
 }
 
+// Wrap is the reverse of Unwrap, for those who join here and then call a feature.
+var Wrap struct {
+	Comm func(comm *Comm) any
+}
+
 // A Comm is one rank's end of a communicator. It is safe for concurrent use.
 type Comm struct {
 	cfg         Config
