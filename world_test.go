@@ -3,10 +3,8 @@ package tutti_test
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -15,7 +13,6 @@ import (
 
 	"github.com/tutti/tutti"
 	"github.com/tutti/tutti/internal/cuda/cudafake"
-	"github.com/tutti/tutti/internal/gpu"
 	"github.com/tutti/tutti/internal/ranktest"
 	"github.com/tutti/tutti/internal/transcript"
 )
@@ -153,24 +150,10 @@ var simulating sync.Mutex
 // simulate gives the ranks devices on a fake machine, whose engine is a goroutine.
 func simulate(t *testing.T, cfg cudafake.Config, ranks []*rank, perProcess int) (stop func()) {
 	simulating.Lock()
-	cfg.Kernel, cfg.GPUs = emulate, max(cfg.GPUs, 1)
+	cfg.Kernel = emulate
 	machine := ranktest.NewMachine(cfg)
-	var process *cudafake.Process
-	var runtime *gpu.Runtime
-	for i, r := range ranks {
-		if i%perProcess == 0 {
-			// Each process numbers the GPUs its own way, as under CUDA_VISIBLE_DEVICES.
-			visible := make([]int, cfg.GPUs)
-			for ordinal := range visible {
-				visible[ordinal] = (i + ordinal) % cfg.GPUs
-			}
-			if perProcess == 1 {
-				visible = visible[:1]
-			}
-			process, runtime = machine.Start(visible...)
-		}
-		r.fake, r.engine = process, machine.Engine
-		r.dev = (*tutti.Device)(must(runtime.Device(i % perProcess % runtime.Count()))(t))
+	for i, seat := range machine.Seats(t, len(ranks), perProcess) {
+		ranks[i].fake, ranks[i].engine, ranks[i].dev = seat.Process, machine.Engine, (*tutti.Device)(seat.Device)
 	}
 	return func() {
 		defer simulating.Unlock()
@@ -201,16 +184,7 @@ func failsWith[E error](t testing.TB, err error, words ...string) {
 // failure is failsWith for a caller that goes on to look at the fields.
 func failure[E error](t testing.TB, err error, words ...string) E {
 	t.Helper()
-	typed, ok := errors.AsType[E](err)
-	if !ok {
-		stop(t, "got %T (%v), want a %T", err, err, typed)
-	}
-	for _, word := range words {
-		if !strings.Contains(err.Error(), word) {
-			stop(t, "%q does not say %q", err, word)
-		}
-	}
-	return typed
+	return ranktest.Failure[E](t, err, words...)
 }
 
 func equal[T any](t testing.TB, what string, got, want T) {

@@ -1,9 +1,11 @@
 package ranktest
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
 	"runtime"
+	"strings"
 	"testing"
 	"time"
 )
@@ -52,3 +54,19 @@ func Eventually(t testing.TB, what string, happened func() bool) {
 		}
 	}
 }
+
+// Failure stops unless an error has the given type and words, and returns it.
+func Failure[E error](t testing.TB, err error, words ...string) E {
+	t.Helper()
+	typed, ok := errors.AsType[E](err)
+	if !ok {
+		Stop(t, "got %T (%v), want a %T", err, err, typed)
+	}
+	for _, word := range words {
+		if !strings.Contains(err.Error(), word) {
+			Stop(t, "%q does not say %q", err, word)
+		}
+	}
+	return typed
+}
+

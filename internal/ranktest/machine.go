@@ -18,12 +18,15 @@ import (
 // A Machine is a fake one whose GPU engines are goroutines.
 type Machine struct {
 	*cudafake.Machine
+	gpus    int
 	engines sync.WaitGroup
 	latest  atomic.Pointer[cudafake.Process]
 }
 
 // NewMachine returns a machine that must be finished.
-func NewMachine(cfg cudafake.Config) *Machine { return &Machine{Machine: cudafake.NewMachine(cfg)} }
+func NewMachine(cfg cudafake.Config) *Machine {
+	return &Machine{Machine: cudafake.NewMachine(cfg), gpus: max(cfg.GPUs, 1)}
+}
 
 // Start returns a new process that sees the given GPUs, or all, and its runtime.
 func (m *Machine) Start(visible ...int) (*cudafake.Process, *gpu.Runtime) {
@@ -41,6 +44,32 @@ func (m *Machine) startEngine(listener wire.Socket) error {
 		_ = engine.Serve(listener, host)
 	})
 	return nil
+}
+
+// A Seat is where a rank runs.
+type Seat struct {
+	Process *cudafake.Process
+	Device  *gpu.Device
+}
+
+// Seats starts processes for a job, and deals the machine's GPUs to its ranks. Each process numbers
+// them its own way, as under CUDA_VISIBLE_DEVICES.
+func (m *Machine) Seats(t testing.TB, ranks, perProcess int) []Seat {
+	seats := make([]Seat, ranks)
+	for first := 0; first < ranks; first += perProcess {
+		visible := make([]int, m.gpus)
+		for ordinal := range visible {
+			visible[ordinal] = (first + ordinal) % m.gpus
+		}
+		if perProcess == 1 {
+			visible = visible[:1]
+		}
+		process, runtime := m.Start(visible...)
+		for i := range min(perProcess, ranks-first) {
+			seats[first+i] = Seat{process, Must(runtime.Device(i % runtime.Count()))(t)}
+		}
+	}
+	return seats
 }
 
 // Engine returns the process of the engine that started last.
