@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/tutti/tutti/internal/bench"
 )
@@ -58,16 +59,22 @@ Sizes take K, M or G, which are powers of 1024.`,
 	flags.IntVarP(&o.Checks, "check", "c", 1, "rounds of validation, or 0 for none")
 	flags.IntVar(&o.Batches, "batches", 0, "report the median of this many batches (default 5; 1 with -n; 7 with --csv on the host)")
 	flags.Float64Var(&o.BatchMillis, "batch-ms", 0, "the least duration of a batch on the host (default 2; 10 with --csv)")
+	addRankFlags(flags, &o)
+	flags.BoolVar(&o.Window, "window", false, "use windows (not in this version)")
+	flags.BoolVar(&o.Floor, "floor", false, "GPU: add the least time that memory allows, as a share of the time taken")
+	flags.BoolVar(&o.JSON, "json", false, "print JSON")
+	flags.BoolVar(&o.CSV, "csv", false, "print CSV, out of place only, timed for comparison with other libraries")
+	command.AddCommand(benchEPCommand())
+	return command
+}
+
+// addRankFlags adds the flags that say where any benchmark's ranks run, and how they queue their calls.
+func addRankFlags(flags *pflag.FlagSet, o *bench.Options) {
 	flags.IntVar(&o.Ranks, "ranks", 2, "how many ranks to start")
 	flags.BoolVar(&o.Threads, "threads", false, "run the ranks as goroutines of one process")
 	flags.BoolVar(&o.Bind, "bind", true, "pin host ranks to cores when there are enough")
 	flags.StringVar(&o.Device, "device", "auto", "auto, cpu or cuda")
 	flags.StringVar(&o.Transport, "transport", "auto", "auto, shm, or tcp or ucx, which make each rank a host of its own")
-	flags.BoolVar(&o.Window, "window", false, "use windows (not in this version)")
 	flags.BoolVar(&o.Interleave, "interleave", false, "GPU: run a small kernel on each rank's stream between calls")
 	flags.BoolVar(&o.Graph, "graph", false, "GPU: capture each batch in a CUDA graph and time its replay")
-	flags.BoolVar(&o.Floor, "floor", false, "GPU: add the least time that memory allows, as a share of the time taken")
-	flags.BoolVar(&o.JSON, "json", false, "print JSON")
-	flags.BoolVar(&o.CSV, "csv", false, "print CSV, out of place only, timed for comparison with other libraries")
-	return command
 }

@@ -32,6 +32,7 @@ type Problem struct {
 
 	ByExpert  bool // a row for each token and expert, rather than for each token and rank
 	Blocks    bool // each zone has room for the worst case; with ByExpert, rows are weighted too
+	Weighted  bool // with ByExpert, rows are weighted even without Blocks
 	Alignment int  // of zones, unless Blocks is set
 
 	Routing  Routing

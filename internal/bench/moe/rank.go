@@ -217,9 +217,7 @@ func (r *Rank) Combined() Tensor {
 				addTo(r.sum, r.part, 1)
 			}
 		}
-		for channel, v := range r.sum {
-			r.p.Type.Store(row, channel, r.p.Type.FromFloat64(float64(v)))
-		}
+		r.p.narrow(row, r.sum)
 	}}
 }
 
@@ -233,7 +231,7 @@ func (r *Rank) sumPart(t *token, rank int) (found bool) {
 		if !found {
 			clear(r.part)
 		}
-		if found = true; !r.p.Blocks || !r.p.ByExpert {
+		if found = true; !r.p.ByExpert || (!r.p.Blocks && !r.p.Weighted) {
 			weight = 1
 		}
 		addTo(r.part, r.valuesOf(t, r.p.answerer(at)), weight)

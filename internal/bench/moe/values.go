@@ -83,6 +83,20 @@ func (p *Problem) widen(values []float32, row []byte) {
 	}
 }
 
+// narrow rounds values to a row of tokens.
+func (p *Problem) narrow(row []byte, values []float32) {
+	for i, v := range values {
+		switch p.Type {
+		case dtype.BFloat16:
+			binary.LittleEndian.PutUint16(row[2*i:], dtype.BFloat16FromFloat32(v))
+		case dtype.Float16:
+			binary.LittleEndian.PutUint16(row[2*i:], dtype.Float16FromFloat32(v))
+		default:
+			binary.LittleEndian.PutUint32(row[4*i:], math.Float32bits(v))
+		}
+	}
+}
+
 // scale returns that of a block of channels, and what they are multiplied by.
 func (p *Problem) scale(block []float32) (scale, factor float32) {
 	top, largest := float32(448), float32(1e-4)
