@@ -8,6 +8,7 @@
 /* The state of a thread, which the shims keep. */
 typedef struct {
   uintptr_t group; /* the Go side of an open NCCL group, once that holds anything */
+  uintptr_t comm;  /* the latest that was told of this thread */
   int depth;       /* of ncclGroupStart */
   char error[2048];
 } caller;
@@ -27,6 +28,7 @@ int core_check(caller *, uintptr_t comm);
 int core_close(caller *, uintptr_t comm);
 int core_abort(caller *, uintptr_t comm);
 int core_report_failure(caller *);
+int core_dump(caller *, uintptr_t comm, char *path);
 int core_run(caller *, uintptr_t comm, tutti_call *, size_t count);
 int core_refuse(caller *, uintptr_t comm, int32_t operation, char *reason);
 int core_start(caller *, uintptr_t comm, tutti_call *, size_t count, uintptr_t *request);

@@ -29,6 +29,14 @@ func status(by *C.caller, err error) C.int {
 	return C.int(library.Returning(err))
 }
 
+// introduce tells a communicator of a thread that makes its calls, unless it has just been told.
+func introduce(by *C.caller, comm C.uintptr_t) {
+	if by.comm != comm {
+		by.comm = comm
+		library.CalledFrom(uintptr(comm), uintptr(unsafe.Pointer(by)))
+	}
+}
+
 //export core_join
 func core_join(by *C.caller, comm *C.uintptr_t, options *C.tutti_options) C.int {
 	var o capi.Options
@@ -40,7 +48,12 @@ func core_join(by *C.caller, comm *C.uintptr_t, options *C.tutti_options) C.int 
 		interrupt = func() bool { return C.core_interrupt(C.uintptr_t(o.Interrupt), C.uintptr_t(o.InterruptArgument)) != 0 }
 	}
 	handle, err := library.Join(o, interrupt)
-	*comm = C.uintptr_t(handle)
+	if *comm = C.uintptr_t(handle); err == nil && o.CountThreads != 0 {
+		library.CountThreadsWith(handle, func() int {
+			return int(C.core_interrupt(C.uintptr_t(o.CountThreads), C.uintptr_t(o.InterruptArgument)))
+		})
+	}
+	introduce(by, *comm)
 	return status(by, err)
 }
 
@@ -77,8 +90,14 @@ func core_abort(by *C.caller, comm C.uintptr_t) C.int {
 //export core_report_failure
 func core_report_failure(by *C.caller) C.int { return status(by, library.ReportFailure()) }
 
+//export core_dump
+func core_dump(by *C.caller, comm C.uintptr_t, path *C.char) C.int {
+	return status(by, library.Dump(uintptr(comm), C.GoString(path)))
+}
+
 //export core_run
 func core_run(by *C.caller, comm C.uintptr_t, calls *C.tutti_call, count C.size_t) C.int {
+	introduce(by, comm)
 	return status(by, library.Run(uintptr(comm), unsafe.Slice(as[capi.Call](calls), count)))
 }
 
@@ -89,6 +108,7 @@ func core_refuse(by *C.caller, comm C.uintptr_t, operation C.int32_t, reason *C.
 
 //export core_start
 func core_start(by *C.caller, comm C.uintptr_t, calls *C.tutti_call, count C.size_t, request *C.uintptr_t) C.int {
+	introduce(by, comm)
 	handle, err := library.Start(uintptr(comm), unsafe.Slice(as[capi.Call](calls), count))
 	*request = C.uintptr_t(handle)
 	return status(by, err)
@@ -96,10 +116,11 @@ func core_start(by *C.caller, comm C.uintptr_t, calls *C.tutti_call, count C.siz
 
 //export core_wait
 func core_wait(by *C.caller, request C.uintptr_t, timeoutMillis C.int64_t) C.int {
-	return status(by, library.Wait(uintptr(request), int64(timeoutMillis)))
+	return status(by, library.Wait(uintptr(request), int64(timeoutMillis), uintptr(unsafe.Pointer(by))))
 }
 
 //export core_sync
 func core_sync(by *C.caller, comm, stream C.uintptr_t) C.int {
+	introduce(by, comm)
 	return status(by, library.Sync(uintptr(comm), uintptr(stream)))
 }

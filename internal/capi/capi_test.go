@@ -113,7 +113,7 @@ func TestAMalformedCallFailsThePeerInsteadOfPairingWithItsNext(t *testing.T) {
 func TestBadJoins(t *testing.T) {
 	library := capi.Library{Process: capi.System()}
 	r := &rank{TB: t}
-	for words, options := range map[string]capi.Options{"without an id": {Size: 2}, "reserved field": {Reserved: [8]uint64{7: 1}}} {
+	for words, options := range map[string]capi.Options{"without an id": {Size: 2}, "reserved field": {Reserved: [7]uint64{6: 1}}} {
 		_, err := library.Join(options, nil)
 		r.gives(err, capi.ErrorArgument, words)
 	}

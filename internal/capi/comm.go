@@ -1,8 +1,10 @@
 package capi
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"os"
 	"structs"
 	"sync/atomic"
 	"time"
@@ -20,7 +22,8 @@ type Options struct {
 	Rank, Size                   int32
 	TimeoutMillis                int64
 	Interrupt, InterruptArgument uintptr
-	Reserved                     [8]uint64
+	CountThreads                 uintptr
+	Reserved                     [7]uint64
 }
 
 type comm struct {
@@ -121,6 +124,36 @@ func (l *Library) Check(handle uintptr) error {
 		return err
 	}
 	return c.Err()
+}
+
+// Dump is tutti_dump.
+func (l *Library) Dump(handle uintptr, path string) error {
+	c, err := l.comm("dump", handle)
+	if err != nil {
+		return err
+	}
+	var text bytes.Buffer
+	if err := c.Dump(&text); err != nil {
+		return err
+	}
+	if err := os.WriteFile(path, text.Bytes(), 0o600); err != nil {
+		return fmt.Errorf("tutti: dump: %w", err)
+	}
+	return nil
+}
+
+// CalledFrom notes a thread that makes calls on a communicator. A bad handle is left for the call to refuse.
+func (l *Library) CalledFrom(handle, thread uintptr) {
+	if c := l.comms.Get(handle); c != nil {
+		c.CalledFrom(thread)
+	}
+}
+
+// CountThreadsWith takes the option count_threads, for a communicator that has just joined.
+func (l *Library) CountThreadsWith(handle uintptr, count func() int) {
+	if c := l.comms.Get(handle); c != nil {
+		c.CountThreadsWith(count)
+	}
 }
 
 // Sync is tutti_sync.

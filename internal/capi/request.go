@@ -124,18 +124,34 @@ func (l *Library) Start(handle uintptr, calls []Call) (request uintptr, err erro
 	return l.requests.Add(r), nil
 }
 
-// Wait is tutti_wait.
-func (l *Library) Wait(handle uintptr, timeoutMillis int64) error {
+// Wait is tutti_wait, by a thread as CalledFrom names it.
+func (l *Library) Wait(handle uintptr, timeoutMillis int64, thread uintptr) error {
 	// While one thread waits the handle is unknown to others, who could otherwise free it meanwhile.
 	r := l.requests.Take(handle)
 	if r == nil {
 		return Refuse("wait", "wait from one thread at a time, until the result is not TUTTI_PENDING", "the request is unknown, freed or being waited for")
 	}
-	if timeoutMillis >= 0 && !endsWithin(r.group.Done(), millis(timeoutMillis)) {
+	r.comm.CalledFrom(thread)
+	if (timeoutMillis >= 0 && !endsWithin(r.group.Done(), millis(timeoutMillis))) || (timeoutMillis < 0 && r.interrupted()) {
 		l.requests.values.Store(handle, r)
 		return ErrPending
 	}
 	return r.finish(r.group.Wait())
+}
+
+// interrupted waits for the calls unless the program's interrupt ends that, or there is none.
+func (r *request) interrupted() bool {
+	if r.comm.interrupt == nil || endsWithin(r.group.Done(), interruptEvery) {
+		return false
+	}
+	r.group.NoteWait(true)
+	for !r.comm.interrupt() {
+		if endsWithin(r.group.Done(), interruptEvery) {
+			return false
+		}
+	}
+	r.group.NoteWait(false)
+	return true
 }
 
 func endsWithin(done <-chan struct{}, limit time.Duration) bool {

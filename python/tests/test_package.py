@@ -39,3 +39,10 @@ def test_missing_library_is_explained(tmp_path):
     output = jobs.python(JOIN_ALONE.format(prelude=""), TUTTI_HOME=str(tmp_path)).expect(1)
     assert f"cannot load the library: {tmp_path}/lib/libtutti.so" in output
     assert "tutti build" in output
+
+
+def test_dump_on_request(tmp_path):
+    jobs.require(jobs.CPU)
+    path = tmp_path / "dump"
+    jobs.python(JOIN_ALONE.format(prelude="") + f"import tutti; tutti.dump({str(path)!r})").expect(0)
+    assert '"op":"all_reduce","count":2,"type":"float32"' in path.read_text()

@@ -4,6 +4,7 @@ Installing this package is enough for ``torch.distributed.init_process_group("tu
 finds the backend through an entry point. Importing it does not import PyTorch.
 """
 
+from tutti._dump import dump
 from tutti._register import register
 
-__all__ = ["register"]
+__all__ = ["dump", "register"]

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from torch.distributed import DistBackendError
 
-from tutti import _interrupt, _library
+from tutti import _interrupt, _library, _threads
 from tutti._interrupt import waiter
 from tutti._library import CALL, Operation, Status, check, error_for
 
@@ -19,7 +19,7 @@ def new_id() -> bytes:
 
 
 def _milliseconds(seconds: float) -> int:
-    return math.ceil(seconds * 1000)
+    return -1 if seconds == math.inf else math.ceil(seconds * 1000)
 
 
 class Request:
@@ -43,6 +43,7 @@ class Request:
                 if status and status[0] != Status.PENDING:
                     self._finished = True
                     self.error = error_for(status[0]) if status[0] else None
+            waiter.reraise()
         return self._finished
 
 
@@ -54,7 +55,7 @@ class Communicator:
             raise DistBackendError("tutti: something else has overwritten our key in the store")
         self._library = _library.load()
         timeout_ms = max(1, _milliseconds(timeout.total_seconds()))
-        options = _library.Options(id_, rank, size, timeout_ms, _interrupt.callback, waiter)
+        options = _library.Options(id_, rank, size, timeout_ms, _interrupt.callback, waiter, _threads.callback)
         handle = ctypes.c_void_p()
         status = self._library.tutti_join(handle, options)
         self._handle = handle.value
@@ -88,6 +89,19 @@ class Communicator:
     def check(self) -> None:
         """Raise the failure that has ended the communicator, if any."""
         check(self._library.tutti_check(self._open_handle()))
+
+    def sync(self, stream: int, seconds: float) -> None:
+        """Wait a while for a stream, in a way that lets the library see that this thread is held up."""
+        waiter.deadline = time.monotonic() + seconds
+        try:
+            status = self._library.tutti_sync(self._open_handle(), stream)
+        finally:
+            waiter.deadline = math.inf
+        self._conclude(Status.OK if status == Status.ERROR_INTERRUPTED else status)
+
+    def dump(self, path: bytes) -> None:
+        if self._library.tutti_dump(self._open_handle(), path):
+            raise OSError(self._library.tutti_last_error().decode(errors="replace"))
 
     def close(self) -> None:
         handle, self._handle = self._handle, None

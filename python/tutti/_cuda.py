@@ -4,6 +4,7 @@ A communicator that fails frees its streams and leaves the outputs undefined. So
 only once the host has seen its event pass, and after that has found the communicator sound.
 """
 
+import math
 import time
 from collections.abc import Hashable
 
@@ -14,6 +15,12 @@ from tutti._plan import Plan
 
 # The shortest sleep takes longer than a small collective.
 _SPIN_SECONDS = 200e-6
+# A long wait is left to the library, which can then find a deadlock. It waits for the whole stream,
+# so it is cut short now and then, in case another thread has queued more.
+_LONG_SECONDS, _SYNC_SECONDS = 0.2, 3
+
+# For each stream, the event that follows its latest call.
+_latest: dict[int, torch.cuda.Event] = {}
 
 
 def is_capturing(device: torch.device | None) -> bool:
@@ -51,17 +58,24 @@ class Queued:
     def __init__(self, communicator: Communicator, stream: torch.cuda.Stream) -> None:
         self.error: Exception | None = None
         self._communicator = communicator
-        self._event = stream.record_event()
+        self._stream: int = stream.cuda_stream
+        self._event = _latest[self._stream] = stream.record_event()
         self._start = time.monotonic()
+
+    def _is_last(self) -> bool:
+        return _latest[self._stream] is self._event
 
     def wait(self, seconds: float) -> bool:
         # Event.synchronize would hold off Ctrl-C.
-        deadline = time.monotonic() + seconds
+        began = time.monotonic()
         try:
             while not self._event.query():
                 now = time.monotonic()
-                if now >= deadline:
+                if now - began >= seconds:
                     return False
+                if seconds == math.inf and now - began > _LONG_SECONDS and self._is_last():
+                    self._communicator.sync(self._stream, _SYNC_SECONDS)
+                    continue
                 if now - self._start > _SPIN_SECONDS:
                     time.sleep(min((now - self._start) / 256, 0.01))
             self._communicator.check()

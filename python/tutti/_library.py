@@ -23,6 +23,7 @@ class Status(IntEnum):
     ERROR_PEER = 4
     ERROR_TIMEOUT = 5
     ERROR_DEVICE = 7
+    ERROR_INTERRUPTED = 9
 
 
 class Type(IntEnum):
@@ -82,6 +83,7 @@ BUFFER = struct.Struct("PQihh")
 CALL = struct.Struct(f"4i{BUFFER.format}{BUFFER.format}4PQ24x")
 
 Interrupt = ctypes.CFUNCTYPE(c_int, ctypes.py_object)
+CountThreads = ctypes.CFUNCTYPE(c_int, c_void_p)
 
 
 class Options(ctypes.Structure):
@@ -92,7 +94,8 @@ class Options(ctypes.Structure):
         ("timeout_ms", c_int64),
         ("interrupt", Interrupt),
         ("interrupt_argument", ctypes.py_object),
-        ("reserved", c_uint64 * 8),
+        ("count_threads", CountThreads),
+        ("reserved", c_uint64 * 7),
     )
 
 
@@ -103,10 +106,12 @@ _PARAMETERS: dict[str, list[type]] = {
     "tutti_close": [c_void_p],
     "tutti_abort": [c_void_p],
     "tutti_report_failure": [],
+    "tutti_dump": [c_void_p, c_char_p],
     "tutti_run": [c_void_p, c_char_p, c_size_t],
     "tutti_refuse": [c_void_p, c_int, c_char_p],
     "tutti_start": [c_void_p, c_char_p, c_size_t, POINTER(c_void_p)],
     "tutti_wait": [c_void_p, c_int64],
+    "tutti_sync": [c_void_p, c_void_p],
 }
 
 

@@ -124,6 +124,12 @@ class Scheduler:
 _open: dict[Scheduler, None] = {}
 
 
+def any_communicator() -> Communicator:
+    for scheduler in _open:
+        return scheduler._communicator
+    raise DistBackendError("tutti: this process has no group of the tutti backend")
+
+
 def _close_all() -> None:
     """Leave at exit, so that other ranks do not take this one for dead."""
     for scheduler in reversed(list(_open)):

@@ -82,7 +82,7 @@ class Work(dist.Work):
         """Wait for the outcome at most that long, and report whether it is known."""
         if self._settled or self._progress is None:
             return self._settled
-        if not self._polling.acquire(timeout=seconds):
+        if not self._polling.acquire(timeout=_SLICE_SECONDS if seconds == math.inf else seconds):
             return self._settled
         try:
             if not self._settled and self._progress.wait(seconds):
@@ -125,7 +125,10 @@ class Work(dist.Work):
             self._require_started()
             seconds = timeout.total_seconds() if timeout else 0
             self.awaited = True
-            if not self.await_outcome(seconds if seconds > 0 else math.inf):
+            if seconds <= 0:
+                while not self.poll(math.inf):  # Only a wait with no limit can be part of a deadlock.
+                    pass
+            elif not self.await_outcome(seconds):
                 raise dist.DistBackendError(f"tutti: the call has not finished after {seconds:g} s")
         if self._error:
             self.reported = True

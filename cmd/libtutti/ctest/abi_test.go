@@ -86,8 +86,9 @@ func TestConstantsAndLayoutsAreThoseOfTheOwnHeader(t *testing.T) {
 		"offsetof(tutti_buffer, type)": unsafe.Offsetof(b.Type), "offsetof(tutti_buffer, device)": unsafe.Offsetof(b.Device),
 		"offsetof(tutti_call, tag)": unsafe.Offsetof(c.Tag), "offsetof(tutti_call, src)": unsafe.Offsetof(c.Src),
 		"offsetof(tutti_call, srcs)": unsafe.Offsetof(c.Srcs), "offsetof(tutti_call, stream)": unsafe.Offsetof(c.Stream),
-		"offsetof(tutti_call, scalar)":        unsafe.Offsetof(c.Scalar),
-		"offsetof(tutti_options, timeout_ms)": unsafe.Offsetof(o.TimeoutMillis),
+		"offsetof(tutti_call, scalar)":           unsafe.Offsetof(c.Scalar),
+		"offsetof(tutti_options, timeout_ms)":    unsafe.Offsetof(o.TimeoutMillis),
+		"offsetof(tutti_options, count_threads)": unsafe.Offsetof(o.CountThreads),
 	}
 	for element := range dtype.Type(dtype.NumTypes) {
 		values["TUTTI_"+strings.Replace(strings.ToUpper(element.String()), "8E", "8_E", 1)] = element

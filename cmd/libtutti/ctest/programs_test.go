@@ -12,7 +12,7 @@ import (
 )
 
 func TestTheOwnInterfaceOnTheHost(t *testing.T) {
-	run(t, nil, compile(t, "testdata/host.c", linking(built(t, dist.LibraryFile))))
+	run(t, []string{"TEST_DEADLOCK=1"}, compile(t, "testdata/host.c", linking(built(t, dist.LibraryFile))))
 }
 
 func TestTheDropInWithoutAGPU(t *testing.T) {

@@ -25,7 +25,8 @@ func TestMain(m *testing.M) {
 	if scratch, err = os.MkdirTemp("", "tutti-ctest-"); err != nil {
 		panic(err)
 	}
-	defer os.RemoveAll(scratch) //nolint:errcheck // a leftover is harmless
+	defer os.RemoveAll(scratch)                  //nolint:errcheck // a leftover is harmless
+	_ = os.Setenv(settings.DumpsVariable, "off") // the programs fail on purpose
 	m.Run()
 }
 

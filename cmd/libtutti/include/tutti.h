@@ -32,14 +32,14 @@ typedef enum {
   TUTTI_OK = 0,
   TUTTI_PENDING = 1,           /* tutti_wait's time ran out; no error */
   TUTTI_ERROR_ARGUMENT = 2,    /* refused before any data moved */
-  TUTTI_ERROR_MISMATCH = 3,    /* ranks made calls that should agree and do not */
+  TUTTI_ERROR_MISMATCH = 3,    /* ranks' calls disagree, or wait for each other in a cycle */
   TUTTI_ERROR_PEER = 4,        /* a rank that the call needs has died, left or failed */
   TUTTI_ERROR_TIMEOUT = 5,     /* a rank stopped waiting for others */
   TUTTI_ERROR_JOIN = 6,        /* the communicator could not be formed */
   TUTTI_ERROR_DEVICE = 7,      /* a missing, unsuitable or failed GPU or driver */
   TUTTI_ERROR_CLOSED = 8,      /* this rank has closed or aborted the communicator */
   TUTTI_ERROR_INTERRUPTED = 9, /* the interrupt handler ended the wait */
-  TUTTI_ERROR_SYSTEM = 10      /* the library could not start, or this is a forked child */
+  TUTTI_ERROR_SYSTEM = 10      /* the library could not start or write, or this is a forked child */
 } tutti_status;
 
 /* The explanation of this thread's latest error. It lasts until the thread's next call. */
@@ -64,11 +64,15 @@ typedef struct {
   int32_t rank, size;
   /* How long a call waits for other ranks. 0 means TUTTI_TIMEOUT, and a negative value for ever. */
   int64_t timeout_ms;
-  /* If not NULL, a thread that waits in tutti_join, tutti_split, tutti_run or tutti_sync calls this
-   * at least twice a second. Returning other than 0 ends that wait. */
+  /* If not NULL, a thread that waits in tutti_join, tutti_split, tutti_run, tutti_sync or, with no limit,
+   * tutti_wait calls this at least twice a second. Returning other than 0 ends that wait. */
   int (*interrupt)(void *argument);
   void *interrupt_argument;
-  uint64_t reserved[8];
+  /* If not NULL, returns how many of the program's threads may make this rank's calls. A thread of the
+   * library asks, with interrupt_argument, before it takes a cycle of waits for a deadlock. Without
+   * this, they are taken to be those that have made a call so far. */
+  int (*count_threads)(void *argument);
+  uint64_t reserved[7];
 } tutti_options;
 
 /* Waits for all ranks and makes this rank's end of their communicator. options may be NULL.
@@ -100,6 +104,10 @@ tutti_status tutti_abort(tutti_comm *comm);
  * nothing without such an error, under another launcher, or if the error is only that a rank has
  * closed or aborted, since that rank's own exit will say more. */
 tutti_status tutti_report_failure(void);
+
+/* Writes this rank's flight recorder, its latest calls on all its communicators, to a file that
+ * `tutti doctor` reads. It works while calls wait and after a failure. */
+tutti_status tutti_dump(tutti_comm *comm, const char *path);
 
 /* ---- Buffers ---- */
 
@@ -213,7 +221,8 @@ typedef struct tutti_request tutti_request;
 tutti_status tutti_start(tutti_comm *comm, const tutti_call *calls, size_t count, tutti_request **request);
 
 /* Waits at most timeout_ms, or for ever if that is negative, and returns TUTTI_PENDING or what
- * tutti_run would have. In the second case it frees the request, which may outlive its communicator. */
+ * tutti_run would have. In the second case it frees the request, which may outlive its communicator.
+ * An interrupt gives TUTTI_PENDING too. */
 tutti_status tutti_wait(tutti_request *request, int64_t timeout_ms);
 
 /* Waits for all work on a stream that has had calls of this communicator. When a communicator fails

@@ -39,6 +39,11 @@ EXPORT tutti_status tutti_close(tutti_comm *comm) { return comm ? CORE(core_clos
 EXPORT tutti_status tutti_abort(tutti_comm *comm) { return comm ? CORE(core_abort, (uintptr_t)comm) : TUTTI_OK; }
 EXPORT tutti_status tutti_report_failure(void) { return CORE(core_report_failure); }
 
+EXPORT tutti_status tutti_dump(tutti_comm *comm, const char *path) {
+  REQUIRE(path);
+  return CORE(core_dump, (uintptr_t)comm, (char *)path);
+}
+
 /* A count from a negative number would take the process down. */
 #define REQUIRE_CALLS()                                                                                   \
   if (count > 1 << 20) return (tutti_status)fail(TUTTI_ERROR_ARGUMENT, "tutti: %s: %zu calls are more than the limit of 1048576", \

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import threading
 import time
 from datetime import timedelta
 
@@ -151,8 +152,9 @@ def check_timeout_names_absent_rank(w):
     with doomed_group(timeout=SHORT) as group:
         still_works(w, group)
         if w.rank != 1:
-            with raises(DistBackendError, "rank 1"):
+            with raises(DistBackendError, "waiting for rank 1"):
                 still_works(w, group)
+        dist.barrier(async_op=True).wait(timedelta(minutes=1))  # with no limit, rank 1 would close a cycle
 
 
 def check_timeout_of_group_creation(w):
@@ -237,3 +239,30 @@ def check_forked_child_gets_an_error(w):
     dist.barrier()
     dist.send(torch.ones(1), w.next)
     same(future.wait(), [torch.ones(1)])
+
+
+def check_cycle_of_transfers_is_a_deadlock(w):
+    with doomed_group(ranks=[0, 2]) as group:
+        if w.rank in (0, 2):
+            with raises(DistBackendError, "deadlock: rank 0 waits in receive from rank 2 .*; rank 2 waits"):
+                dist.recv(w.blank(4), 2 - w.rank, group=group)
+
+
+def check_groups_in_opposite_orders_are_a_deadlock(w):
+    with doomed_group(ranks=[1, 2]) as first, doomed_group(ranks=[1, 2]) as second:
+        if w.rank in (1, 2):
+            with raises(DistBackendError, "deadlock: rank 1 waits in all-reduce #1 .* for rank 2"):
+                dist.all_reduce(w.data(4), group=first if w.rank == 1 else second)
+
+
+def check_a_thread_that_will_send_is_no_deadlock(w):
+    got = w.blank(4)
+    if w.rank == 0:
+        sender = threading.Timer(1.8, dist.send, (w.data(4), 1))
+        sender.start()
+        dist.recv(got, 1)
+        sender.join()
+        same(got, w.data(4))
+    elif w.rank == 1:
+        dist.recv(got, 0)
+        dist.send(got, 0)

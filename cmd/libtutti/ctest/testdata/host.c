@@ -75,6 +75,18 @@ static void failures(tutti_comm *comm, int rank) {
   GIVES(tutti_run(comm, &sum, (size_t)-1), TUTTI_ERROR_ARGUMENT, "limit");
 }
 
+/* It takes a second, so only one of the tests asks for it. */
+static void deadlock(tutti_comm *comm, int rank) {
+  tutti_comm *child;
+  int32_t got;
+  OK(tutti_split(comm, 0, 0, &child));
+  tutti_call receive = {.operation = TUTTI_RECV, .peer = (rank + 1) % 3, .dst = ints(&got, 1)};
+  GIVES(tutti_run(child, &receive, 1), TUTTI_ERROR_MISMATCH, "deadlock: rank 0 waits in receive from rank 1");
+  OK(tutti_dump(child, "/dev/null"));
+  GIVES(tutti_dump(child, "/dev/null/dump"), TUTTI_ERROR_SYSTEM, "not a directory");
+  OK(tutti_abort(child));
+}
+
 static tutti_comm *world;
 
 static void after_a_late_fork(int rank) {
@@ -93,6 +105,7 @@ static void run(int rank) {
   in_processes(1, after_a_late_fork);
   collectives(world, rank);
   transfers(world, rank);
+  if (getenv("TEST_DEADLOCK")) deadlock(world, rank);
   failures(world, rank);
   OK(tutti_close(world));
 }
