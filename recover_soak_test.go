@@ -56,6 +56,9 @@ func TestRanksRecoverFromKillsAtRandomMoments(t *testing.T) {
 }
 
 func TestOnlyOneSideOfACutGoesOnAndTheOtherCanBeReplaced(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for a heartbeat's timeout")
+	}
 	t.Parallel()
 	network, hostOf, cutOff := netnstest.New(t, 3), []int{0, 1, 2, 1, 0}, []int{0, 4}
 	s := newSoak(t, len(hostOf), func(rank int) []string { return network.Prefix(hostOf[rank]) },
@@ -75,6 +78,9 @@ func TestOnlyOneSideOfACutGoesOnAndTheOtherCanBeReplaced(t *testing.T) {
 }
 
 func TestARankThatWasStoppedAndLeftBehindDoesNotGoOnAlone(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for a heartbeat's timeout")
+	}
 	t.Parallel()
 	s := newSoak(t, 3, nil, "TUTTI_HOST_ID=%r", "TUTTI_HEARTBEAT_TIMEOUT=3s")
 	stopped := s.ranks[0]

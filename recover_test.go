@@ -178,15 +178,17 @@ func TestShrinkNamesALiveRankThatStaysAwayAndFailsForItToo(t *testing.T) {
 }
 
 func TestShrinkHasTheDefaultTimeout(t *testing.T) {
+	over := make(chan struct{})
 	hostGoroutines.run(t, 2, func(r *rank) {
 		if r.index == 0 {
+			defer close(over)
 			_, err := r.Shrink(r.ctx)
 			failsWith[*tutti.TimeoutError](r, err, "waiting for rank 1")
 			equal(r, "whether a context is blamed", errors.Is(err, context.DeadlineExceeded), false)
 			return
 		}
 		_ = r.stayAway()
-		time.Sleep(time.Second)
+		<-over
 	}, tutti.WithTimeout(500*time.Millisecond))
 }
 
