@@ -3,7 +3,6 @@ package report
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -76,70 +75,6 @@ func (c *Case) graph() *graph {
 	return g
 }
 
-// findBoxes makes a box of the ranks whose first wait is the same, with culprits apart, and boxes
-// of those that are awaited and wait for nobody.
-func findBoxes(d *evidence.Diagnosis) (boxes []*box, homes map[int]*box) {
-	type key struct {
-		wait    *evidence.Wait
-		culprit bool
-	}
-	culprits := map[int]bool{}
-	for _, culprit := range d.Culprits {
-		culprits[culprit.Rank] = true
-	}
-	homes = map[int]*box{}
-	boxFor := remember(func(k key) *box {
-		boxes = append(boxes, &box{Culprit: k.culprit})
-		return boxes[len(boxes)-1]
-	})
-	settle := func(rank int, wait *evidence.Wait) *box {
-		if homes[rank] == nil {
-			homes[rank] = boxFor(key{wait, culprits[rank]})
-			homes[rank].ranks = append(homes[rank].ranks, rank)
-		}
-		return homes[rank]
-	}
-	for i := range d.Waits {
-		wait := &d.Waits[i]
-		for _, rank := range wait.Waiting {
-			if b := settle(rank, wait); len(b.waits) == 0 || b.waits[len(b.waits)-1] != wait {
-				b.waits = append(b.waits, wait)
-			}
-		}
-	}
-	for _, wait := range d.Waits {
-		for _, rank := range wait.Awaited {
-			settle(rank, nil)
-		}
-	}
-	return boxes, homes
-}
-
-// measureDepths finds each box's longest way to a culprit, or to ranks that wait for nobody. An arrow
-// that would close a cycle does not count.
-func measureDepths(boxes []*box, homes map[int]*box) {
-	const unfinished = -1
-	seen := map[*box]bool{}
-	var visit func(b *box)
-	visit = func(b *box) {
-		if seen[b] || b.Culprit {
-			return
-		}
-		seen[b], b.depth = true, unfinished
-		depth := 0
-		for _, wait := range b.waits {
-			for _, rank := range wait.Awaited {
-				visit(homes[rank])
-				depth = max(depth, homes[rank].depth+1)
-			}
-		}
-		b.depth = depth
-	}
-	for _, b := range boxes {
-		visit(b)
-	}
-}
-
 var numbers = regexp.MustCompile(`\d+`)
 
 // gist is the same for the like calls of sibling groups.
@@ -171,14 +106,18 @@ func foldColumn(column []*box) (kept []*box) {
 
 func (c *Case) describe(b *box) {
 	b.Title, b.Full = rankList(b.ranks, 26), rankList(b.ranks, 400)
+	own := slices.DeleteFunc(slices.Clone(c.Job.Ranks), func(r *evidence.Rank) bool { return r.Number != b.ranks[0] })
 	if len(b.waits) == 0 {
-		own := slices.DeleteFunc(slices.Clone(c.Job.Ranks), func(r *evidence.Rank) bool { return r.Number != b.ranks[0] })
 		if b.Call = "waits for no rank"; len(b.ranks) == 1 {
 			b.Call = cmp.Or(noteOn(own), b.Call)
 		}
 		return
 	}
 	call, group, _ := strings.Cut(b.waits[0].Label, " in ")
+	// In a mismatch, a culprit is in another operation than the one that names the wait.
+	if rank, i := findCall(own, b.waits[0].Call); rank != nil && b.Culprit && b.waits[0].Call.Kind == evidence.Collective {
+		call = fmt.Sprintf("%s #%d", opName(rank.Calls[i].Shape), rank.Calls[i].Seq)
+	}
 	b.Call, b.Remark, b.Full = "in "+clip(call, 31), clip(group, 34), b.Full+" in "+clip(b.waits[0].Label, 200)
 	if len(b.waits) > 1 {
 		b.Remark = clip(group, 21) + fmt.Sprintf(", and %d more", len(b.waits)-1)
@@ -196,18 +135,33 @@ func (g *graph) connect(d *evidence.Diagnosis, homes map[int]*box) {
 	for i, rank := range d.Cycle {
 		onCycle[[2]*box{drawn(rank), drawn(d.Cycle[(i+1)%len(d.Cycle)])}] = true
 	}
+	targets := map[*box]map[*box]bool{}
 	for _, from := range g.Boxes {
-		targets := map[*box]bool{}
+		targets[from] = map[*box]bool{}
 		for _, wait := range from.waits {
 			for _, rank := range wait.Awaited {
-				targets[drawn(rank)] = true
+				targets[from][drawn(rank)] = true
 			}
 		}
-		for _, to := range slices.SortedFunc(maps.Keys(targets), func(a, b *box) int { return cmp.Or(a.X-b.X, a.Y-b.Y) }) {
-			a := arrow{Path: route(from, to)}
-			if onCycle[[2]*box{from, to}] {
+	}
+	// implied reports whether other arrows lead rightwards from one box to another.
+	var implied func(from, to *box) bool
+	implied = func(from, to *box) bool {
+		return slices.ContainsFunc(g.Boxes, func(via *box) bool {
+			return from.X < via.X && via.X < to.X && targets[from][via] && (targets[via][to] || implied(via, to))
+		})
+	}
+	for _, from := range g.Boxes {
+		for _, to := range g.Boxes {
+			a := arrow{Path: g.route(from, to)}
+			switch {
+			case !targets[from][to]:
+				continue
+			case onCycle[[2]*box{from, to}]:
 				a.Class = "cycle"
-			} else if to.X != from.X+boxWidth+gapX {
+			case implied(from, to):
+				continue
+			case to.X != from.X+boxWidth+gapX:
 				a.Class = "aside"
 			}
 			g.Arrows = append(g.Arrows, a)
@@ -216,7 +170,7 @@ func (g *graph) connect(d *evidence.Diagnosis, homes map[int]*box) {
 }
 
 // route draws arrows towards the root above those that lead back, so that a pair stays apart.
-func route(from, to *box) string {
+func (g *graph) route(from, to *box) string {
 	const upper, lower = boxHeight/2 - 9, boxHeight/2 + 11
 	curve := func(x1, y1, bend1, bend2, x2, y2 int) string {
 		return fmt.Sprintf("M%d %dC%d %d %d %d %d %d", x1, y1, x1+bend1, y1, x2+bend2, y2, x2, y2)
@@ -229,10 +183,10 @@ func route(from, to *box) string {
 	case from.X-to.X == boxWidth+gapX:
 		return curve(from.X, from.Y+lower, -gapX/2, gapX/2, to.X+boxWidth+1, to.Y+lower)
 	}
-	// The way to a far column runs in the gap under the boxes.
-	under, start, end := max(from.Y, to.Y)+boxHeight+gapY*3/4, from.X+24, to.X+boxWidth-24
+	// The way to a far column runs in the gaps, and under all boxes.
+	start, end, out := from.X, to.X+boxWidth+1, -gapX/4
 	if to.X > from.X {
-		start, end = from.X+boxWidth-24, to.X+24
+		start, end, out = from.X+boxWidth, to.X-1, gapX/4
 	}
-	return fmt.Sprintf("M%d %dV%dH%dV%d", start, from.Y+boxHeight, under, end, to.Y+boxHeight+1)
+	return fmt.Sprintf("M%d %dh%dV%dH%dV%dH%d", start, from.Y+lower, out, g.Height-gapY/2, end-out, to.Y+lower, end)
 }

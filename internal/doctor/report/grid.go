@@ -1,10 +1,7 @@
 package report
 
 import (
-	"bytes"
 	"cmp"
-	"compress/flate"
-	"encoding/binary"
 	"maps"
 	"slices"
 
@@ -16,7 +13,6 @@ const (
 	maxColumns = 4096
 	maxCells   = 16 << 20
 	maxKinds   = 2000 // past this many, older calls are described by their operation alone
-	foldAbove  = 16   // ranks
 )
 
 // A cell is the index of a kind of call, above a mark and a state. Zero is a cell with no call.
@@ -35,7 +31,7 @@ var severities = [...]cell{evidence.Done: 1, evidence.Retired: 2, evidence.Issue
 // A grid is the data of the page's table of ranks by calls.
 type grid struct {
 	Lanes   []string   `json:"lanes"`
-	Columns [][3]int64 `json:"columns"` // lane, 1 for transfers, and number
+	Columns [][3]int64 `json:"columns"` // lane, 1 for transfers, and the number of collectives
 	Kinds   []kind     `json:"kinds"`
 	Rows    []*row     `json:"rows"`
 	Cells   []byte     `json:"cells"` // row by row, little-endian and deflated
@@ -49,19 +45,9 @@ type kind struct {
 	Site string `json:"site,omitempty"`
 }
 
-// A row is ranks whose cells are all equal.
-type row struct {
-	Label   string `json:"label"`
-	Ranks   []int  `json:"ranks"`
-	Culprit bool   `json:"culprit,omitempty"`
-	Note    string `json:"note,omitempty"`
-	cells   []cell
-}
-
 type gridBuilder struct {
 	*layout
 	grid    *grid
-	places  map[column]int
 	kinds   map[kind]cell
 	cited   map[citedCall]bool
 	kindFor func(kindKey) cell
@@ -90,7 +76,7 @@ func (c *Case) grid() *grid {
 	for _, rank := range c.Job.Ranks {
 		records[rank.Number] = append(records[rank.Number], rank)
 	}
-	b := &gridBuilder{layout: newLayout(c.Job), grid: &grid{Kinds: []kind{{}}}, places: map[column]int{}, kinds: map[kind]cell{}, cited: map[citedCall]bool{}}
+	b := &gridBuilder{layout: newLayout(c.Job), grid: &grid{Kinds: []kind{{}}}, kinds: map[kind]cell{}, cited: map[citedCall]bool{}}
 	if len(b.columns) == 0 {
 		return nil
 	}
@@ -101,33 +87,19 @@ func (c *Case) grid() *grid {
 	}
 
 	// Culprits come first, in the page and in their claim to full descriptions.
-	numbers := slices.Sorted(maps.Keys(records))
-	numbers = slices.Concat(slices.Sorted(maps.Keys(culprits)), slices.DeleteFunc(numbers, func(n int) bool { return culprits[n] }))
-	type likeness struct {
-		cells, note string
-		culprit     bool
+	numbers := slices.DeleteFunc(slices.Sorted(maps.Keys(records)), func(n int) bool { return culprits[n] })
+	if len(records) > foldAbove {
+		distance := distances(&c.Diagnosis)
+		slices.SortStableFunc(numbers, func(a, b int) int { return cmp.Compare(distance(a), distance(b)) })
 	}
-	alike := map[likeness]*row{}
-	var packed bytes.Buffer
-	packer, _ := flate.NewWriter(&packed, flate.DefaultCompression) // fails only for a bad level
-	for _, number := range numbers {
-		r := &row{Culprit: culprits[number], Note: noteOn(records[number]), cells: make([]cell, len(b.places))}
+	for _, number := range append(slices.Sorted(maps.Keys(culprits)), numbers...) {
+		r := &row{Ranks: []int{number}, Culprit: culprits[number], Note: noteOn(records[number]), cells: make([]cell, len(b.columns))}
 		for _, record := range records[number] {
 			b.fill(r.cells, record)
 		}
-		raw, _ := binary.Append(nil, binary.LittleEndian, r.cells) // fails only for a bad type
-		key := likeness{string(raw), r.Note, r.Culprit}
-		if alike[key] == nil || len(numbers) <= foldAbove {
-			alike[key], b.grid.Rows = r, append(b.grid.Rows, r)
-			_, _ = packer.Write(raw) // a buffer takes everything
-		}
-		alike[key].Ranks = append(alike[key].Ranks, number)
+		b.grid.Rows = append(b.grid.Rows, r)
 	}
-	_ = packer.Close()
-	for _, r := range b.grid.Rows {
-		r.Label = rankList(r.Ranks, 26)
-	}
-	b.grid.Cells = packed.Bytes()
+	b.grid.foldRows()
 	return b.grid
 }
 
@@ -140,10 +112,10 @@ func (b *gridBuilder) chooseColumns(c *Case, most int) {
 		focus -= first
 	}
 	b.grid.Focus, b.grid.Hidden = focus, max(0, len(b.columns)-most)
-	for i, column := range b.columns[first:min(first+most, len(b.columns))] {
-		b.places[column] = i
-		b.grid.Columns = append(b.grid.Columns, [3]int64{int64(column.lane.index), 0, column.seq})
-		if column.transfer {
+	b.columns = b.columns[first:min(first+most, len(b.columns))]
+	for i, column := range b.columns {
+		column.place, b.grid.Columns = i, append(b.grid.Columns, [3]int64{int64(column.lane.index), 0, column.seq})
+		if column.transfer() {
 			b.grid.Columns[i][1] = 1
 		}
 	}
@@ -151,31 +123,35 @@ func (b *gridBuilder) chooseColumns(c *Case, most int) {
 }
 
 func (b *gridBuilder) focus(c *Case) int {
-	key := c.Diagnosis.Focus
-	if key == nil {
-		return evidence.Unknown
-	}
-	for _, rank := range c.Job.Ranks {
-		for i := range slices.Backward(rank.Calls) {
-			if call := &rank.Calls[i]; call.Seq == key.Seq && call.Shape.Kind == key.Kind && call.Group.Name == key.Group {
-				return slices.Index(b.columns, b.columnOf(b.teams[rank], call))
-			}
+	if key := c.Diagnosis.Focus; key != nil {
+		if rank, i := findCall(c.Job.Ranks, *key); rank != nil {
+			return slices.Index(b.columns, b.placed[rank][i])
 		}
 	}
 	return evidence.Unknown
 }
 
+// findCall returns the first of the ranks that made a call, and where that is in its record.
+func findCall(ranks []*evidence.Rank, key evidence.CallKey) (*evidence.Rank, int) {
+	for _, rank := range ranks {
+		for i := range slices.Backward(rank.Calls) {
+			if call := &rank.Calls[i]; call.Seq == key.Seq && call.Shape.Kind == key.Kind && call.Group.Name == key.Group {
+				return rank, i
+			}
+		}
+	}
+	return nil, 0
+}
+
 func (b *gridBuilder) fill(cells []cell, rank *evidence.Rank) {
 	teams := b.teams[rank]
 	reached := map[*team]int64{}
-	for i := range slices.Backward(rank.Calls) {
-		call := &rank.Calls[i]
-		column := b.columnOf(teams, call)
-		if t := teams[call.Group]; !column.transfer && call.Seq > reached[t] {
+	for i, column := range slices.Backward(b.placed[rank]) {
+		call, place := &rank.Calls[i], column.place
+		if t := teams[call.Group]; call.Seq > reached[t] && !column.transfer() {
 			reached[t] = call.Seq
 		}
-		place, shown := b.places[column]
-		if !shown {
+		if place == evidence.Unknown {
 			continue
 		}
 		// A dump says more than an error that names the same call.
@@ -194,8 +170,8 @@ func (b *gridBuilder) fill(cells []cell, rank *evidence.Rank) {
 		if reached[t] == t.lastSeq || reached[t] == 0 && rank.Wrapped {
 			continue
 		}
-		for column, place := range b.places {
-			if column.lane == t.lane && !column.transfer && reached[t] < column.seq && column.seq <= t.lastSeq && cells[place] == 0 {
+		for place, column := range b.columns {
+			if column.lane == t.lane && reached[t] < column.seq && column.seq <= t.lastSeq && cells[place] == 0 {
 				cells[place] = absent
 			}
 		}

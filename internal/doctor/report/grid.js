@@ -114,7 +114,7 @@
       Object.assign(pen, { font: `${fault ? "bold " : ""}10.5px system-ui, sans-serif`, fillStyle: fault ? theme.bad : theme.faint });
       if (fault) pen.fillText("fault", x, 11);
       pen.fillText(lanes[lane].replace(/^default_pg/, "default").slice(0, Math.max(space / 5, 7)), x, 27, space);
-      pen.fillText(`${transfer ? "⇄" : "#"}${seq}`, x, 42, space);
+      pen.fillText(transfer ? "p2p" : `#${seq}`, x, 42, space);
       pen.fillRect(middle - 0.5, HEAD - 7, 1, 6);
     }
     pen.restore();
@@ -126,7 +126,8 @@
     const row = rows[at[0]], [lane, transfer, seq] = columns[at[1]], cell = cells[at[0] * columns.length + at[1]], kind = kinds[cell >> KIND_SHIFT];
     const what = !cell ? "no call on record" : (cell & STATE) === ABSENT ? "not made, though others of the group made it" : `${kind.text}; ${states[cell & STATE]}`;
     const ranks = row.label.endsWith("…") ? `Ranks ${row.ranks.slice(0, 24).join(", ")}${row.ranks.length > 24 ? ", …" : ""}. ` : "";
-    element("detail").textContent = `${row.label}, ${transfer ? "transfer" : "collective"} #${seq} in ${lanes[lane]}: ${what}\n${ranks}${kind.site ? `Called from ${kind.site}` : ""}`;
+    const example = kind.op && "example" in row ? `As on rank ${row.example}; the others may differ in size. ` : "";
+    element("detail").textContent = `${row.label}, ${transfer ? "transfer" : `collective #${seq}`} in ${lanes[lane]}: ${what}\n${ranks}${example}${kind.site ? `Called from ${kind.site}` : ""}`;
   }
 
   // zoom gives columns a new width, and puts one of them at a share of the view's width.

@@ -61,7 +61,7 @@ func (c *Case) WriteHTML(w io.Writer) error {
 	p := page{
 		Verdict: d.Verdict, Meaning: meanings[d.Verdict], Culprit: culpritLine(d.Culprits),
 		Detail: clip(d.Detail, 2000), Remedy: clip(d.Remedy, 2000), Suspects: c.suspectLine(), Summary: c.summary(),
-		Citations: listed(d.Citations, toPageCitation), Waits: listed(d.Waits, waitLine),
+		Citations: listed(d.Citations, toPageCitation), Waits: listed(nearestWaits(d), waitLine),
 		Notes:    listed(append(each(d.Late, lateLine), c.notes()...), func(note string) string { return clip(note, 1000) }),
 		Problems: listed(c.Problems, func(r Remark) string { return clipPath(r.File, 200) + ": " + clip(r.Cause, 300) }),
 		Graph:    c.graph(), Grid: c.grid(),

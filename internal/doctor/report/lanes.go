@@ -24,18 +24,12 @@ type team struct {
 	lastSeq int64 // of the latest collective that any of them made
 }
 
-// A column is the collectives, or the transfers, of one number in a lane.
-type column struct {
-	lane     *lane
-	transfer bool
-	seq      int64
-}
-
 // A layout puts the job's calls in columns.
 type layout struct {
 	teams   map[*evidence.Rank]map[*evidence.Group]*team
 	lanes   []*lane
-	columns []column // oldest first
+	columns []*column                    // oldest first
+	placed  map[*evidence.Rank][]*column // for each call
 }
 
 var layerNames = map[evidence.Origin]string{
@@ -43,8 +37,9 @@ var layerNames = map[evidence.Origin]string{
 }
 
 func newLayout(job *evidence.Job) *layout {
-	l := &layout{teams: map[*evidence.Rank]map[*evidence.Group]*team{}}
+	l := &layout{teams: map[*evidence.Rank]map[*evidence.Group]*team{}, placed: map[*evidence.Rank][]*column{}}
 	l.findTeams(job)
+	l.placeCalls(job)
 	l.orderColumns(job)
 	return l
 }
@@ -115,44 +110,4 @@ func (l *layout) seat(t *team, g *evidence.Group, layer evidence.Origin, nameLay
 	for _, rank := range t.ranks {
 		t.lane.ranks[rank] = true
 	}
-}
-
-func (l *layout) columnOf(teams map[*evidence.Group]*team, call *evidence.Call) column {
-	return column{teams[call.Group].lane, call.Shape.Kind != evidence.Collective, call.Seq}
-}
-
-// orderColumns sorts the columns by the mean time of their calls. If some call has no time, its
-// distance from the end of its record serves instead.
-func (l *layout) orderColumns(job *evidence.Job) {
-	type sum struct{ time, distance, count float64 }
-	sums := map[column]*sum{}
-	origin, timed := int64(0), true
-	for _, rank := range job.Ranks {
-		teams := l.teams[rank]
-		for i := range rank.Calls {
-			call := &rank.Calls[i]
-			c := l.columnOf(teams, call)
-			s := sums[c]
-			if s == nil {
-				s = &sum{}
-				sums[c], l.columns = s, append(l.columns, c)
-			}
-			origin, timed = cmp.Or(origin, call.IssuedNs), timed && call.IssuedNs > 0
-			s.time, s.distance, s.count = s.time+float64(call.IssuedNs-origin), s.distance+float64(i-len(rank.Calls)), s.count+1
-		}
-	}
-	// Within a lane the numbers must rise, whatever the clocks say.
-	slices.SortStableFunc(l.columns, func(a, b column) int { return cmp.Compare(a.seq, b.seq) })
-	moments, latest := map[column]float64{}, map[column]float64{}
-	for _, c := range l.columns {
-		moment, series := sums[c].distance/sums[c].count, column{c.lane, c.transfer, 0}
-		if timed {
-			moment = sums[c].time / sums[c].count
-		}
-		if before, ok := latest[series]; ok {
-			moment = max(moment, before)
-		}
-		moments[c], latest[series] = moment, moment
-	}
-	slices.SortStableFunc(l.columns, func(a, b column) int { return cmp.Compare(moments[a], moments[b]) })
 }

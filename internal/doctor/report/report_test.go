@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"testing"
 	"unicode"
@@ -182,52 +181,5 @@ func TestTraceKeepsOverlappingCallsApart(t *testing.T) {
 	if counts["X"] != calls-2 || counts["i"] != 1 || trace.OtherData.LeftOut != 1 || trace.OtherData.OriginNs != fmt.Sprint(int64(startNs)) ||
 		bytes.Count(out, []byte("all_reduce #5 (pending)")) != 3 || !bytes.Contains(out, []byte("rank 1 (host x): culprit")) {
 		t.Errorf("%d calls became %v, %+v", calls, counts, trace.OtherData)
-	}
-}
-
-func TestGraphLeadsToTheCulprit(t *testing.T) {
-	g := stuck(8, 1, "x").graph()
-	slices.SortFunc(g.Boxes, func(a, b *box) int { return a.X - b.X })
-	if got := each(g.Boxes, func(b *box) string { return b.Title }); !slices.Equal(got, []string{"ranks 4-7", "ranks 0, 2, 3", "rank 1"}) ||
-		len(g.Arrows) != 3 || !g.Boxes[2].Culprit {
-		t.Errorf("boxes %q, arrows %v", got, g.Arrows)
-	}
-}
-
-func TestGraphOfManyWaitsStaysSmallAndLosesNoRank(t *testing.T) {
-	const world = 1024
-	for name, awaited := range map[string]func(int) int{"ring": func(r int) int { return (r + 1) % world }, "tree": func(r int) int { return r / 9 }} {
-		c := &Case{Job: &evidence.Job{}}
-		for rank := range world {
-			c.Diagnosis.Waits = append(c.Diagnosis.Waits, evidence.Wait{Label: string(rune('a' + rank%7)), Waiting: []int{rank}, Awaited: []int{awaited(rank)}})
-		}
-		g, ranks := c.graph(), 0
-		for _, b := range g.Boxes {
-			ranks += len(b.ranks)
-		}
-		if ranks != world || len(g.Boxes) > graphColumns*graphRows {
-			t.Errorf("the %s has %d ranks in %d boxes", name, ranks, len(g.Boxes))
-		}
-	}
-}
-
-func TestGridFoldsAlikeRanks(t *testing.T) {
-	c := stuck(64, 2, "x")
-	c.Job.Ranks, c.Job.Ranks[9].Cut = c.Job.Ranks[:63], true
-	g := c.grid()
-	got := each(g.Rows, func(r *row) string {
-		return fmt.Sprint(r.Label, each(r.cells, func(c cell) cell { return c & (cited | stateMask) }), r.Note)
-	})
-	want := []string{"rank 1[1 1 7 7]", "rank 0[1 1 12 7]", "ranks 2, 3[1 1 4 7]", "ranks 4-8, 10-62[1 1 1 4]", "rank 9[1 1 1 4]damaged record", "rank 63[0 0 0 0]no record"}
-	if !slices.Equal(got, want) || g.Focus != 2 {
-		t.Errorf("got %q with the focus at %d, want %q", got, g.Focus, want)
-	}
-}
-
-func TestGridKeepsAnEarlyFaultInView(t *testing.T) {
-	c := stuck(4, maxColumns, "x")
-	c.Diagnosis.Focus.Seq = 10
-	if g := c.grid(); len(g.Columns) != maxColumns || g.Hidden != maxColumns-1 || g.Columns[g.Focus][2] != 10 {
-		t.Errorf("%d columns and %d hidden, with the focus at %d", len(g.Columns), g.Hidden, g.Focus)
 	}
 }

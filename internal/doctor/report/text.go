@@ -53,7 +53,7 @@ func (c *Case) sections() []*section {
 	if len(d.Cycle) > 0 {
 		add("Cycle", 1, cycleLine(d.Cycle))
 	}
-	for _, wait := range d.Waits {
+	for _, wait := range nearestWaits(d) {
 		add("Waits", 5, waitLine(wait))
 	}
 	for _, tardy := range d.Late {
