@@ -22,6 +22,7 @@ func (q *inquest) clues() []evidence.Clue {
 			continue
 		}
 		switch c := q.clue(s, q.found[s], absence); {
+		case c.Role == evidence.Cause && (s == exited || s == abortedItself) && len(causes) > 0: // it adds nothing
 		case c.Role != evidence.Cause:
 			rest = append(rest, c)
 		case s == exception && c.Culprits == nil, s == noUniqueID && c.Culprits == nil, s == deepEPTimeout && c.Culprits == nil:
@@ -30,9 +31,11 @@ func (q *inquest) clues() []evidence.Clue {
 			causes = append(causes, c)
 		}
 	}
-	if absent && absence.Role == evidence.Cause {
+	switch {
+	case !absent || len(causes) > 0:
+	case absence.Role == evidence.Cause:
 		causes = append(causes, absence)
-	} else if absent {
+	default:
 		rest = slices.Insert(rest, 0, absence)
 	}
 	causes = append(causes, vague...)
@@ -132,6 +135,10 @@ func (q *inquest) detail(s *signature, f *finding) string {
 		}
 		if text != "" {
 			return " (" + text + ")"
+		}
+	case ncclMismatch:
+		if name, values := q.unequalSetting(); name != "" {
+			return fmt.Sprintf("; they do differ in %s (%s)", name, strings.Join(values, ", "))
 		}
 	case glooLoopback:
 		if strings.Contains(f.text, "[127.") || len(q.found[unresolvedHost]) > 0 {

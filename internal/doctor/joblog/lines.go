@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"sync"
-	"unicode/utf8"
 )
 
 const (
@@ -111,70 +110,6 @@ func (s *lines) split(data []byte, from int, visit func(line)) (rest []byte) {
 		}
 		start = end + 1
 	}
-}
-
-func (s *lines) pass(text []byte, from int, marked bool, visit func(line)) {
-	if marked && from == 0 {
-		s.cleaned = clean(s.cleaned[:0], text)
-		text = s.cleaned
-	}
-	if s.width == 0 {
-		visit(line{text, from, len(text), s.number})
-		return
-	}
-	columns := utf8.RuneCount(text)
-	if len(s.held) > 0 && startsRecord(text) {
-		s.release(visit)
-	}
-	if len(s.held) == 0 {
-		s.heldAt = s.number
-	}
-	if s.held = append(s.held, text...); columns != s.width || len(s.held) > 4*reach || bytes.HasSuffix(text, []byte("  ")) {
-		s.release(visit)
-	}
-	if columns > s.width {
-		s.width = 0
-	}
-}
-
-func (s *lines) release(visit func(line)) {
-	if len(s.held) > 0 {
-		visit(line{s.held, 0, len(s.held), s.heldAt})
-		s.held = s.held[:0]
-	}
-}
-
-// wrapWidth returns the width of the terminal that text was copied from, or 0. The sign of one is
-// that the longest lines are equally long although they say different things.
-func wrapWidth(data []byte) (width int) {
-	const narrowest, widest = 60, 300
-	var first []byte
-	differ := false
-	for text := range bytes.Lines(data) {
-		text = bytes.TrimRight(text, "\r\n")
-		switch columns := utf8.RuneCount(text); {
-		case columns > widest:
-			return 0
-		case columns > width:
-			width, first, differ = columns, text, false
-		case columns == width && width >= narrowest && !differ:
-			differ = unlike(first, text)
-		}
-	}
-	if !differ {
-		return 0
-	}
-	return width
-}
-
-func unlike(a, b []byte) bool {
-	differences, n := 0, min(len(a), len(b))
-	for i := range n {
-		if a[i] != b[i] && (!isDigit(a[i]) || !isDigit(b[i])) {
-			differences++
-		}
-	}
-	return differences > n/3
 }
 
 // clean appends text without its escape sequences and pairs of stars.

@@ -168,7 +168,7 @@ func startsWarning(text []byte) bool {
 
 // startsRecord reports whether text is surely the start of a line, not the rest of a broken one.
 func startsRecord(text []byte) bool {
-	if p := parsePrefix(text); p.rank != none || p.local != none || p.pid != 0 || hasPrefix(text, "[1,") {
+	if p := parsePrefix(text); p.rank != none || p.local != none || p.pid != 0 || hasPrefix(text, "[1,") || hasPrefix(text, "[pod/") {
 		return true
 	}
 	c := read(text)

@@ -163,6 +163,6 @@ var (
 	communicationExceptions = []string{
 		"torch.distributed.Dist", "DistBackendError", "DistNetworkError", "DistStoreError", "Rendezvous", "NCCL error", "NCCL Error",
 		"NCCL communicator", "ProcessGroup", "/gloo/", "Gloo ", "monitoredBarrier", "TCPStore", "store based barrier", "Socket Timeout",
-		"Connection reset", "Connection closed", "Broken pipe", "tutti: ",
+		"Connection reset", "Connection closed", "Broken pipe", "Timed out waiting ", "tutti: ",
 	}
 )

@@ -186,4 +186,7 @@ var tuttiErrors = []tuttiError{
 	{communicationError, []string{"join: ", "the job failed: "}},
 }
 
-var peerDeeds = []string{" died", " closed the communicator", " aborted the communicator", " refused its own call", " failed: tutti"}
+var peerDeeds = []string{
+	" died", " closed the communicator", " aborted the communicator", " refused its own ", " failed: tutti",
+	" sent a malformed message", " sent a message of the wrong length", " has a buffer that cannot be read",
+}

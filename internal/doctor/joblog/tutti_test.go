@@ -1,0 +1,102 @@
+package joblog_test
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/tutti/tutti/internal/call"
+	"github.com/tutti/tutti/internal/debuglog"
+	"github.com/tutti/tutti/internal/doctor/evidence"
+	"github.com/tutti/tutti/internal/dtype"
+	"github.com/tutti/tutti/internal/fault"
+)
+
+// A tuttiRank writes through the real debug log and the real errors, so that a change of their words shows here.
+type tuttiRank struct {
+	debuglog.Log
+	group *debuglog.Group
+	bad   bool
+}
+
+const badTuttiRank = 2
+
+func (r tuttiRank) allReduce(seq, count uint64) {
+	r.Call(r.group, &call.Call{Seq: seq, Signature: call.Signature{Kind: call.AllReduce, Type: dtype.Float32, Op: dtype.Sum, Count: count}}, 0, "ring")
+}
+
+func othersFail(err error) func(tuttiRank) {
+	return func(r tuttiRank) {
+		if !r.bad {
+			r.Failed(r.group, err)
+		}
+	}
+}
+
+var tuttiScenarios = []struct {
+	name     string
+	verdict  evidence.Verdict
+	culprits []int
+	says     string
+	play     func(r tuttiRank)
+}{
+	{"another count", mismatch, []int{badTuttiRank}, "9 float32", func(r tuttiRank) {
+		r.allReduce(2, map[bool]uint64{false: 8, true: 9}[r.bad])
+	}},
+	{"healthy", evidence.Healthy, nil, "", func(r tuttiRank) { r.Left(r.group, false) }},
+	{"death", missing, []int{badTuttiRank}, "rank 2 died", othersFail(&fault.PeerError{Peer: badTuttiRank, Op: "barrier #2", Cause: "died", Remedy: "look"})},
+	{"abort", missing, []int{badTuttiRank}, "aborted", othersFail(fault.Aborted(badTuttiRank, "barrier #2"))},
+	{"unreachable", environment, []int{badTuttiRank}, "firewall", othersFail(fault.Unreachable(badTuttiRank, "", errors.New("no route")))},
+	{"timeout", missing, []int{badTuttiRank}, "gave up", othersFail(&fault.TimeoutError{Op: "barrier #2", Awaited: []int{badTuttiRank}, Waited: time.Minute})},
+	{"mismatch", mismatch, []int{badTuttiRank}, "disagree on the root", othersFail(&fault.MismatchError{
+		Op: "gather #2", Field: "root", Odd: []int{badTuttiRank}, Sides: []fault.Side{{Ranks: []int{0, 1, 3}, Value: "0"}, {Ranks: []int{badTuttiRank}, Value: "1"}},
+	})},
+	{"tie", mismatch, nil, "disagree on the root", othersFail(&fault.MismatchError{
+		Op: "gather #2", Field: "root", Odd: []int{0, 1, 2, 3}, Sides: []fault.Side{{Ranks: []int{0, 1}, Value: "0"}, {Ranks: []int{2, 3}, Value: "1"}},
+	})},
+	{"deadlock", evidence.Deadlock, []int{0, 1}, "same order", othersFail(&fault.DeadlockError{
+		Cycle: []fault.Wait{{Rank: 0, Op: "barrier #2", Comm: "a", Awaited: 1}, {Rank: 1, Op: "barrier #1", Comm: "b", Awaited: 0}},
+	})},
+	{"engine", environment, nil, "GPU engine", othersFail(&fault.DeviceError{Problem: "the GPU engine does not answer"})},
+}
+
+// tuttiLog returns the debug log of four ranks that make one good call and then play.
+func tuttiLog(t testing.TB, format string, play func(tuttiRank)) string {
+	t.Helper()
+	var config debuglog.Config
+	path := filepath.Join(t.TempDir(), "log")
+	err := errors.Join(config.SetLevel("info", ""), config.SetSubsystems("all", ""), config.SetFormat(format), config.SetFile(path, ""))
+	log, openErr := debuglog.Open(config, nil)
+	if err != nil || openErr != nil {
+		t.Fatal(err, openErr)
+	}
+	members := []int{0, 1, 2, 3}
+	for rank := range members {
+		r := tuttiRank{log.ForRank(rank), &debuglog.Group{Name: "world", Rank: rank, Members: members}, rank == badTuttiRank}
+		r.Joining(len(members))
+		r.Joined(r.group, "")
+		r.Bound(r.group, rank, "0000:3b:00.0")
+		r.allReduce(1, 8)
+		play(r)
+	}
+	text, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
+}
+
+func TestTuttisOwnLog(t *testing.T) {
+	for _, s := range tuttiScenarios {
+		for _, format := range []string{"text", "json"} {
+			d, culprits := examine(t, map[string]string{"job.log": tuttiLog(t, format, s.play)})
+			if d.Verdict != s.verdict || !slices.Equal(culprits, s.culprits) || !strings.Contains(said(d), s.says) {
+				t.Errorf("%s as %s: got %s %v, want %s %v and %q in: %s", s.name, format, d.Verdict, culprits, s.verdict, s.culprits, s.says, said(d))
+			}
+		}
+	}
+}
