@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -159,6 +160,32 @@ func TestTheDebugLogFollowsARank(t *testing.T) {
 			}
 		}
 	}, tutti.WithDebug("ALL"))
+}
+
+func TestTheDebugLogShowsWhatHostCallsAllocateOnlyAtFirst(t *testing.T) {
+	each(t, []world{spanGoroutines}, 2, func(r *rank) {
+		long, short := zeros[float32](r, 1<<16), zeros[int8](r, 100)
+		step := func() (lines string) {
+			before := len(r.log.String())
+			r.ok(r.AllReduce(r.ctx, long, long, tutti.Sum))
+			for _, tag := range []int{1, 2} {
+				r.ok(r.Send(r.ctx, short, 1-r.index, tag))
+			}
+			for _, tag := range []int{2, 1} {
+				r.ok(r.Recv(r.ctx, short, 1-r.index, tag))
+			}
+			return r.log.String()[before:]
+		}
+		first := step()
+		for _, purpose := range []string{"packing", "message", `"early message"`} {
+			if !regexp.MustCompile(`tutti: alloc.* memory=host purpose=` + purpose + ` address=0x\w+ nbytes=\d+ dynamic=true`).MatchString(first) {
+				r.Errorf("no line is for %s in:\n%s", purpose, first)
+			}
+		}
+		if again := step(); strings.Contains(again, "packing") {
+			r.Errorf("a repeated all-reduce allocated:\n%s", again)
+		}
+	}, tutti.WithDebug("ALLOC"))
 }
 
 // These lines belong to a process rather than a rank.

@@ -2,6 +2,7 @@ package debuglog
 
 import (
 	"log/slog"
+	"reflect"
 	"strconv"
 
 	"github.com/tutti/tutti/internal/call"
@@ -80,6 +81,20 @@ func (l Log) Alloc(b Block) {
 	if l.On(Alloc | AllocHost) {
 		l.block(Alloc, "alloc", &b)
 	}
+}
+
+// Scratch returns host memory that a call has just had to allocate, and logs it. The garbage collector
+// frees it, unlogged.
+func (l Log) Scratch(purpose string, memory []byte) []byte {
+	if l.On(Alloc | AllocHost) {
+		l.block(Alloc, "alloc", new(HostBlock(purpose, memory, true)))
+	}
+	return memory
+}
+
+// HostBlock describes ordinary memory.
+func HostBlock(purpose string, memory []byte, dynamic bool) Block {
+	return Block{Memory: "host", Purpose: purpose, Address: uint64(reflect.ValueOf(memory).Pointer()), Bytes: uint64(cap(memory)), Dynamic: dynamic}
 }
 
 // Free logs the end of an allocation.

@@ -73,6 +73,13 @@ func Open(c Config, user *slog.Logger) (Log, error) {
 	return l, nil
 }
 
+// OpenForMemory is Open for a helper process, which has nothing to say but what it allocates.
+func OpenForMemory(c Config) {
+	if c.bits()&(Alloc|AllocHost) != 0 {
+		_, _ = Open(c, nil) // the ranks have reported a bad file
+	}
+}
+
 func (c Config) bits() (on Subsystem) {
 	if c.level >= levelWarn {
 		on |= failures

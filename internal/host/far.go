@@ -261,7 +261,9 @@ func (t *Transfers) receiveFar(l *link) bool {
 	if f.envelope.Kind == data {
 		t.lane.Receive(l.peer, l.filling[0].rest.cut(0, nbytes).bytes(), &f.op)
 	} else {
-		f.buffer = slices.Grow(f.buffer[:0], nbytes)
+		if nbytes > cap(f.buffer) {
+			f.buffer = t.roster.Debug.Scratch("message", slices.Grow(f.buffer[:0], nbytes))
+		}
 		t.lane.Receive(l.peer, f.buffer[:nbytes], &f.op)
 	}
 	return true

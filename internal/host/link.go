@@ -362,7 +362,7 @@ func (t *Transfers) keep(payload []byte) []byte {
 			return append(spare[:0], payload...)
 		}
 	}
-	return slices.Clone(payload)
+	return t.roster.Debug.Scratch("early message", slices.Clone(payload))
 }
 
 // Spare buffers count as staging, so the oldest are dropped past these.

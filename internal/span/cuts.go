@@ -120,16 +120,16 @@ func (w *wire) hold(in, out []byte) (release func()) {
 }
 
 // prepare readies a slot's memory for its slice.
-func (c *cuts) prepare(s *slot) {
+func (c *cuts) prepare(s *slot, log debuglog.Log) {
 	nbytes := min(c.step, c.whole.nbytes)
 	if c.blocks != nil {
 		nbytes = c.step * len(c.blocks)
 	}
 	if c.needsWork && len(s.work) < nbytes {
-		s.work = make([]byte, nbytes)
+		s.work = log.Scratch("work", make([]byte, nbytes))
 	}
 	if c.copiesIn && len(s.input) < nbytes {
-		s.input = make([]byte, nbytes)
+		s.input = log.Scratch("input", make([]byte, nbytes))
 	}
 	for chunk := 0; c.copiesIn && chunk < len(c.blocks); chunk++ {
 		copy(s.input[chunk*c.step:], cut(c.blocks[chunk].in, s.slice*c.step, c.step))

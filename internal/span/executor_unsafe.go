@@ -5,6 +5,7 @@ import (
 	"slices"
 	"unsafe"
 
+	"github.com/tutti/tutti/internal/debuglog"
 	"github.com/tutti/tutti/internal/dtype"
 	"github.com/tutti/tutti/internal/plan"
 	"github.com/tutti/tutti/internal/simd"
@@ -64,9 +65,9 @@ type arena struct {
 	used   int
 }
 
-func (a *arena) take(nbytes int) []byte {
+func (a *arena) take(nbytes int, log debuglog.Log) []byte {
 	if a.used += (nbytes + 63) &^ 63; a.used > len(a.memory) {
-		a.memory = make([]byte, a.used)
+		a.memory = log.Scratch("packing", make([]byte, a.used))
 	}
 	return a.memory[a.used-(nbytes+63)&^63:][:nbytes]
 }
@@ -98,7 +99,7 @@ func (w *wire) run(ctx context.Context) (err error) {
 
 func (w *wire) startSlice(s *slot, slice int) {
 	s.slice = slice
-	w.prepare(s)
+	w.prepare(s, w.roster.Debug)
 	w.post(s, &w.schedule.Steps[0])
 	for _, place := range w.schedule.Unwritten {
 		w.apply(write{to: w.output(s, place.Channel, place.Chunk), theirs: w.input(s, place.Channel, place.Chunk)})
@@ -157,7 +158,7 @@ func (w *wire) post(s *slot, step *plan.Step) {
 		}
 		var packed []byte
 		if isShort(total) {
-			packed = s.outbox.take(total)[:0]
+			packed = s.outbox.take(total, w.roster.Debug)[:0]
 		}
 		for _, p := range m.Parts {
 			if data := w.own(s, m, p); isShort(total) {
@@ -186,7 +187,7 @@ func (w *wire) take(ctx context.Context, s *slot, m *plan.Message) error {
 	var packed []byte
 	together := isShort(total) && len(m.Parts) > 1
 	if together {
-		packed = w.inbox.take(total)
+		packed = w.inbox.take(total, w.roster.Debug)
 		if err := w.receive(ctx, peer, packed); err != nil {
 			return err
 		}
@@ -205,7 +206,7 @@ func (w *wire) take(ctx context.Context, s *slot, m *plan.Message) error {
 			continue
 		default:
 			if next.theirs = next.to; busy || m.Combine {
-				next.theirs = w.inbox.take(len(next.to))
+				next.theirs = w.inbox.take(len(next.to), w.roster.Debug)
 			}
 			if err := w.receive(ctx, peer, next.theirs); err != nil {
 				return err

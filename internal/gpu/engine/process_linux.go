@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tutti/tutti/internal/cuda"
+	"github.com/tutti/tutti/internal/debuglog"
 	"github.com/tutti/tutti/internal/gpu/wire"
 	"github.com/tutti/tutti/internal/settings"
 	"github.com/tutti/tutti/internal/transport/shm"
@@ -39,6 +40,9 @@ func init() {
 	}
 	// Naps are shorter than the default slack. It is set for this thread, which init never leaves.
 	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, 1000, 0, 0, 0)
+	if s, err := settings.FromEnvironment(); err == nil {
+		debuglog.OpenForMemory(s.Debug)
+	}
 	if err := Serve(listenerFD, Host{cuda.Load, shm.Yield, pidfd}); err != nil {
 		fmt.Fprintln(os.Stderr, processName+":", err)
 		os.Exit(1)
