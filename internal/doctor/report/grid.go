@@ -36,6 +36,7 @@ type grid struct {
 	Rows    []*row     `json:"rows"`
 	Cells   []byte     `json:"cells"` // row by row, little-endian and deflated
 	Focus   int        `json:"focus"` // the column where things went wrong, or Unknown
+	Odd     bool       `json:"odd"`   // the culprits' calls in that column differ from the rest
 	Hidden  int        `json:"-"`     // columns that did not fit
 }
 
@@ -112,6 +113,7 @@ func (b *gridBuilder) chooseColumns(c *Case, most int) {
 		focus -= first
 	}
 	b.grid.Focus, b.grid.Hidden = focus, max(0, len(b.columns)-most)
+	b.grid.Odd = focus != evidence.Unknown && c.Diagnosis.Verdict == evidence.Mismatch && len(c.Diagnosis.Culprits) > 0
 	b.columns = b.columns[first:min(first+most, len(b.columns))]
 	for i, column := range b.columns {
 		column.place, b.grid.Columns = i, append(b.grid.Columns, [3]int64{int64(column.lane.index), 0, column.seq})

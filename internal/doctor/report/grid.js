@@ -2,7 +2,7 @@
 // cost does not depend on the job's size. Text from the inputs only ever goes to fillText and textContent.
 (async () => {
   const element = (id) => document.getElementById(id);
-  const { lanes, columns, kinds, rows, cells: packed, focus } = JSON.parse(element("data").textContent);
+  const { lanes, columns, kinds, rows, cells: packed, focus, odd } = JSON.parse(element("data").textContent);
   const bytes = Uint8Array.from(atob(packed), (c) => c.charCodeAt(0));
   const cells = new Uint16Array(await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate-raw"))).arrayBuffer());
 
@@ -14,6 +14,8 @@
     reduce: ["RED", 235], gather: ["GA", 135], scatter: ["SC", 288], barrier: ["BAR", 200], send: ["→", 185], recv: ["←", 185],
   }));
   const look = kinds.map((kind) => looks.get(kind.op) ?? [kind.op.slice(0, 3), 20]);
+  const glyphs = new Map(kinds.map((kind, i) => [kind.op, `${look[i][0]} ${kind.op}`]).filter(([op]) => op));
+  element("glyphs").textContent = `${[...glyphs.values()].slice(0, 16).join(" · ")}.`;
 
   const viewport = element("viewport"), extent = element("extent"), canvas = element("grid"), pen = canvas.getContext("2d");
   const HEAD = 58, ROW = rows.length > 16 ? 18 : 26, WIDE = 40, THIN = 8, MARGIN = 12, FONT = "12px system-ui, sans-serif";
@@ -29,7 +31,7 @@
 
   function draw() {
     const style = getComputedStyle(canvas), color = (name) => style.getPropertyValue(`--${name}`);
-    const theme = Object.fromEntries(["paper", "ink", "faint", "rule", "well", "bad", "bad-well", "pending", "ended"].map((name) => [name, color(name)]));
+    const theme = Object.fromEntries(["paper", "ink", "faint", "rule", "well", "bad", "bad-well", "pending", "differs", "ended"].map((name) => [name, color(name)]));
     const width = viewport.clientWidth, height = viewport.clientHeight, scale = devicePixelRatio;
     Object.assign(canvas, { width: width * scale, height: height * scale });
     Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
@@ -53,6 +55,10 @@
         drawCell(cell, Math.round(Math.min(left(column), left(columns.length) - THIN)), top(row), Math.max(step, THIN), theme);
       }
     }
+    for (let row = firstRow; odd && row < endRow; row++) {
+      const cell = rows[row].culprit && cells[row * columns.length + focus];
+      if (cell && (cell & STATE) !== ABSENT) drawCell(cell, Math.round(Math.min(left(focus), left(columns.length) - THIN)), top(row), Math.max(step, THIN), theme, true);
+    }
     if (chosen) {
       pen.strokeStyle = "#2f81f7";
       pen.lineWidth = 2;
@@ -63,7 +69,7 @@
     element("range").textContent = `Columns ${Math.min(first + 1, end)} to ${end} of ${columns.length}.`;
   }
 
-  function drawCell(cell, x, y, width, theme) {
+  function drawCell(cell, x, y, width, theme, differs = false) {
     const state = cell & STATE, [glyph, hue] = look[cell >> KIND_SHIFT], gap = width > 8 ? 1 : 0;
     const box = [x + gap, y + 1, width - 2 * gap + (gap ? 0 : 0.5), ROW - 2];
     const outline = (color, thickness, dashes) => {
@@ -73,12 +79,12 @@
       pen.setLineDash([]);
     };
     if (state === ABSENT) return outline(theme.bad, 1.5, [4, 2]);
-    pen.fillStyle = state === PENDING ? theme.pending : state === FAILED ? "#c62f3e" : `hsl(${hue} 50% ${theme.ended})`;
+    pen.fillStyle = differs ? theme.differs : state === PENDING ? theme.pending : state === FAILED ? "#c62f3e" : `hsl(${hue} 50% ${theme.ended})`;
     pen.fillRect(...box);
     if (cell & CITED) outline(theme.ink, gap ? 2 : 1, []);
     if (width >= 26) {
       Object.assign(pen, { font: `${state >= PENDING ? "bold " : ""}11px system-ui, sans-serif`, textAlign: "center" });
-      pen.fillStyle = state === PENDING ? "#1c2430" : state === FAILED ? "#fff" : theme.ink;
+      pen.fillStyle = differs || state === FAILED ? "#fff" : state === PENDING ? "#1c2430" : theme.ink;
       pen.fillText(glyph, x + width / 2, y + ROW / 2 + 1);
     }
   }

@@ -183,3 +183,11 @@ func TestTraceKeepsOverlappingCallsApart(t *testing.T) {
 		t.Errorf("%d calls became %v, %+v", calls, counts, trace.OtherData)
 	}
 }
+
+func TestLongPathsLeaveRoomForTheError(t *testing.T) {
+	text := "RuntimeError: [" + strings.Repeat("/build", 50) + "/tcp/pair.cc:78] Timed out on /dev/shm/nccl-1"
+	got := citationLines(evidence.Citation{File: "log", Line: 3, Rank: evidence.Unknown, Text: text})[0]
+	if want := "log:3: RuntimeError: […/tcp/pair.cc:78] Timed out on /dev/shm/nccl-1"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -66,8 +67,11 @@ func (c *Case) sections() []*section {
 	return sections
 }
 
+// deepFolders matches the build paths that would push an error's own words off the line.
+var deepFolders = regexp.MustCompile(`(^|[\s\["(])[\w.+-]*(?:/[\w.+-]+){3,}(/[\w.+-]+/[\w.+-]+)`)
+
 func citationLines(c evidence.Citation) []string {
-	line := clip(c.Text, 170)
+	line := clip(deepFolders.ReplaceAllString(c.Text, "$1…$2"), 240)
 	if where := place(c); where != "" {
 		line = where + ": " + line
 	}
