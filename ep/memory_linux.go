@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tutti/tutti"
+	"github.com/tutti/tutti/internal/debuglog"
 )
 
 // alloc returns a buffer where the group works.
@@ -22,7 +23,9 @@ func (g *Group) alloc(t tutti.Type, count int) (tutti.Buffer, error) {
 		}
 	}
 	_ = unix.Munmap(trial)
-	return tutti.HostBytes(make([]byte, nbytes), t)
+	memory := make([]byte, nbytes)
+	debuglog.Latest().Alloc(debuglog.HostBlock("ep", memory, false))
+	return tutti.HostBytes(memory, t)
 }
 
 func (g *Group) free(b tutti.Buffer) error {
