@@ -62,7 +62,7 @@ INLINE void addUp(const Token& t, const Sum& sum, u64 destination, float start) 
     for (u32 c = 0; c < n; c++) total[c] = start;
 #pragma unroll 1
     for (u32 first = 0; first < sum.rows; first += inFlight) {
-      Channels<E, n> x[inFlight];
+      Channels<E, n> x[inFlight] = {};  // or their registers would stay live from one pass to the next
 #pragma unroll
       for (u32 i = 0; i < inFlight; i++) {
         if (first + i < sum.rows && t.links[first + i].address) x[i].load(t.links[first + i].address, channel);
