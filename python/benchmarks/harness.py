@@ -72,10 +72,23 @@ def torchrun(ranks: int) -> list[str]:
     return [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", str(ranks), *meeting]
 
 
+def one_gpu() -> dict[str, str]:
+    """Return the variables that hide all GPUs but the first."""
+    return {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]}
+
+
+def nccl_on_one_gpu(library: Path, ranks: int) -> dict[str, str]:
+    """Return the variables that make PyTorch load an NCCL whose ranks can share a GPU."""
+    blocks = str(max(1, min(32, 128 // ranks)))  # NCCL hangs unless all ranks' blocks fit on the GPU
+    env = {"NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_MIN_CTAS": blocks, "NCCL_MAX_CTAS": blocks}
+    env |= {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1", "NCCL_RAS_ENABLE": "0"}
+    return env | {"LD_PRELOAD": str(library.absolute())}
+
+
 def print_table(rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for first, *rest in rows:
-        print(first.ljust(widths[0]), *map(str.rjust, rest, widths[1:]), sep="  ")
+        print("  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip())
 
 
 def positive(text: str) -> int:

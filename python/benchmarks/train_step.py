@@ -5,7 +5,6 @@ All contenders start at once, which takes longer than measuring. Then each has t
 
 import argparse
 import json
-import os
 import sys
 import tempfile
 import time
@@ -21,12 +20,9 @@ START_SECONDS = 300
 
 
 def launch(contender: str, start_file: Path, options: argparse.Namespace) -> harness.Job:
-    env = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]}
+    env = harness.one_gpu()
     if contender == "nccl":
-        blocks = str(max(1, min(32, 128 // options.ranks)))  # NCCL hangs unless all ranks' blocks fit on the GPU
-        env |= {"NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_MIN_CTAS": blocks, "NCCL_MAX_CTAS": blocks}
-        env |= {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1", "NCCL_RAS_ENABLE": "0"}
-        env["LD_PRELOAD"] = str(options.nccl.absolute())
+        env |= harness.nccl_on_one_gpu(options.nccl, options.ranks)
     nccl = "tutti" if contender == "drop-in" else "keep"
     launcher = harness.tutti_run(options.ranks, "--nccl", nccl, "--kill-after", "1s")
     program = str(Path(__file__).with_name("train_step_rank.py"))
