@@ -151,6 +151,7 @@ func (q *inquest) sift() {
 		progress[key] = max(progress[key], v.progress)
 	}
 	var all []*finding
+	undated := map[*signature]bool{} // lines of one kind have a date or all lack it
 	for _, l := range q.logs {
 		slices.SortStableFunc(l.findings, func(a, b *finding) int { return a.line - b.line })
 		for _, f := range l.findings {
@@ -164,8 +165,8 @@ func (q *inquest) sift() {
 			}
 			if f.role != evidence.Hint && !f.fromKernel() && (!f.unsure || !f.own) && f.signature != tuttiWaiting {
 				q.failed, troubles[l] = true, append(troubles[l], f.line)
-				if q.failureDay == 0 {
-					q.failureDay = dayOf(f.text)
+				if q.failureDay == 0 && !undated[f.signature] {
+					q.failureDay, undated[f.signature] = dayOf(f.text), true
 				}
 			}
 		}

@@ -14,7 +14,7 @@ const (
 
 var blocks = sync.Pool{New: func() any { return new([blockBytes]byte) }}
 
-// A line is text between line ends, without colours or Markdown's stars. Pieces of a long line
+// A line is text between line ends, once cleaned. Pieces of a long line
 // overlap, and each is to be searched for the phrases that start in text[from:to].
 type line struct {
 	text     []byte
@@ -96,40 +96,18 @@ func (k *seeker) next(data []byte, from int) int {
 
 // split passes on the whole lines of data, of which the first has been searched up to from.
 func (s *lines) split(data []byte, from int, visit func(line)) (rest []byte) {
-	lf, cr, escape, star := seeker{'\n', -1}, seeker{'\r', -1}, seeker{0x1b, -1}, seeker{'*', -1}
+	lf, cr, marks := seeker{'\n', -1}, seeker{'\r', -1}, newMarks()
 	for start := 0; ; from = 0 {
 		end := min(lf.next(data, start), cr.next(data, start))
 		if end == len(data) {
 			return data[start:]
 		}
 		if end > start {
-			s.pass(data[start:end], from, min(escape.next(data, start), star.next(data, start)) < end, visit)
+			s.pass(data[start:end], from, marks.next(data, start) < end, visit)
 		}
 		if data[end] == '\n' || s.onlyCR {
 			s.number++
 		}
 		start = end + 1
-	}
-}
-
-// clean appends text without its escape sequences and pairs of stars.
-func clean(to, text []byte) []byte {
-	escape, star := seeker{0x1b, -1}, seeker{'*', -1}
-	for at := 0; ; {
-		mark := min(escape.next(text, at), star.next(text, at))
-		if to = append(to, text[at:mark]...); mark == len(text) {
-			return to
-		}
-		switch at = mark + 1; {
-		case text[mark] == '*' && at < len(text) && text[at] == '*':
-			at++
-		case text[mark] == '*':
-			to = append(to, '*')
-		case at < len(text) && text[at] == '[':
-			for at++; at < len(text) && text[at] < '@'; {
-				at++
-			}
-			at = min(at+1, len(text))
-		}
 	}
 }

@@ -2,7 +2,7 @@ package joblog
 
 import (
 	"bytes"
-	"strings"
+	"unicode/utf8"
 
 	"github.com/tutti/tutti/internal/doctor/evidence"
 )
@@ -181,7 +181,11 @@ func (l *log) add(s *signature, w who, start, at int) *finding {
 // quote returns a record, or as much of it as is worth showing.
 func (l *log) quote(start, at int) string {
 	const lead, tail = 300, 500
-	return strings.ToValidUTF8(string(bytes.TrimSpace(l.text[max(start, at-lead):min(len(l.text), at+tail)])), "")
+	text := bytes.TrimSpace(l.text[max(start, at-lead):min(len(l.text), at+tail)])
+	if !utf8.Valid(text) { // which is much the quicker of the two
+		text = bytes.ToValidUTF8(text, nil)
+	}
+	return string(text)
 }
 
 func (f *finding) citation() evidence.Citation {

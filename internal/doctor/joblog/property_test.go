@@ -43,6 +43,7 @@ var mishaps = []mishap{
 	{"padding", eachLine(func(line string) string { return fmt.Sprintf("%-400s", line) })},
 	{"colour", strings.NewReplacer("WARN", "\x1b[31mWARN\x1b[0m", "Error", "\x1b[1mError\x1b[m").Replace},
 	{"Markdown", strings.NewReplacer("NCCL WARN", "NCCL **WARN**", "Watchdog", "**Watchdog**").Replace},
+	{"typography", strings.NewReplacer(" - ", "\u00a0– ", "   ", " \u00a0 ", `File "`, "File “", `", line`, "”, line", " '", " ‘", "'\n", "’\n").Replace},
 	{"progress bars", eachLine(func(line string) string {
 		if strings.Contains(line, " NCCL ") || strings.Contains(line, "[rank") {
 			return " 10%|█  | 1/10\r 20%|██ | 2/10 [00:01<00:04, 2.0it/s]" + line

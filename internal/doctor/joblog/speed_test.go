@@ -31,6 +31,17 @@ var logKinds = []struct {
 		return head + fmt.Sprintf("AllReduce: opCount %x sendbuff 0x7f3a1c%06x recvbuff 0x7f3a1c%06[2]x count 1048576 datatype 9 op 0 root 0 "+
 			"comm 0x55d0c8a%02x [nranks=64] stream 0x55d0c4b1e2a0\n", i/64, i, rank)
 	}},
+	{"info", func(i, rank int) string {
+		return fmt.Sprintf("gpu-node-%d:%d:5100 [%d] NCCL INFO Channel %02d/0 : %d[1] -> 2[2] via P2P/CUMEM\n", rank/8, 4100+rank, rank%8, i%32, rank)
+	}},
+	{"tutti", func(i, rank int) string {
+		const head = `time=2026-03-04T10:00:00.910Z level=INFO msg="tutti: %s" host=gpu-node-%d pid=%d rank=%d subsys=COLL group=16b593f8d1f0 `
+		if i < 64 {
+			return fmt.Sprintf(head+"group_rank=%[4]d size=64 members=0-63\n", "joined", rank/8, 4100+rank, rank)
+		}
+		return fmt.Sprintf(head+"seq=%d op=all-reduce count=1024 type=float32 reduction=sum src=0x7f3a1c000000 dst=0x7f3a1c000000 "+
+			"memory=host stream=0x0 algorithm=ring\n", "call", rank/8, 4100+rank, rank, i/64)
+	}},
 	{"errors", func(_, rank int) string {
 		return fmt.Sprintf("gpu-node-%d:%d:5100 [%d] transport/net_ib.cc:1615 NCCL WARN NET/IB : Got completion from peer 10.0.0.2<54862> with "+
 			"status=12 opcode=0 len=0 vendor err 129 (Recv)\n", rank/8, 4100+rank, rank%8)
@@ -94,7 +105,7 @@ func TestMemoryIsBounded(t *testing.T) {
 		limited   bool
 	}{
 		"one line":   {&generated{lines: 300, line: func(int) string { return long }}, 2, false},
-		"one error":  {&generated{lines: 50_000, line: func(int) string { return logKinds[2].line(0, 0) }}, 2, false},
+		"one error":  {&generated{lines: 50_000, line: func(int) string { return logKinds[len(logKinds)-1].line(0, 0) }}, 2, false},
 		"one rank":   {&generated{lines: 100_000, line: func(int) string { return fmt.Sprintf(call, 1, 1) }}, 2, false},
 		"processes":  {&generated{lines: 200_000, line: func(i int) string { return fmt.Sprintf(call, i+1, 1) }}, 120, true},
 		"addresses":  {&generated{lines: 300_000, line: func(i int) string { return fmt.Sprintf(call, 1, i) }}, 120, true},

@@ -6,15 +6,24 @@ import (
 	"strconv"
 )
 
+const longestLine = 4096 // that Tutti writes
+
 // readTutti reads a line of Tutti's debug log, one of its errors, or a report of tutti run.
 func (l *log) readTutti(at int) int {
-	const longestLine = 4096
 	text := l.text[at+len("tutti: ") : min(len(l.text), at+longestLine)]
 	c := read(text)
 	message := c.name()
-	if c.accept(`","host":`) || c.accept(`" host=`) || c.accept(" host=") {
+	var a attributes
+	if quoted := c.accept(`"`); hasPrefix(c.rest, " host=") {
+		a.readText(c.rest)
+	} else if start := max(0, at-longestLine); quoted {
+		if open := bytes.LastIndexByte(l.text[start:at], '{'); open >= 0 {
+			a.readJSON(l.text[start+open+1 : at+len("tutti: ")+len(text)])
+		}
+	}
+	if a.host != nil {
 		l.found = true
-		return l.readDebugLine(at, string(message), fields{text, hasPrefix(text[len(message):], `",`)})
+		return l.readDebugLine(at, string(message), &a)
 	}
 	c = read(text)
 	if c.accept("the job failed: first ") {
@@ -35,8 +44,8 @@ func (l *log) readTuttiError(at int, text []byte) {
 	}
 	s := tuttiErrors[i].signature
 	w, start := l.writer(at, false)
-	for _, f := range []fields{{l.text[start:], false}, {l.text[start:], true}} {
-		if rank := f.rank("rank"); rank != none { // a warning, or the debug log's copy of an error
+	for _, key := range []string{" rank=", `"rank":`} {
+		if rank := rankAfter(l.text[max(start, at-reach):min(len(l.text), at+longestLine)], key); rank != none { // a warning, or the debug log's copy of an error
 			w.rank = rank
 		}
 	}
@@ -63,49 +72,12 @@ func rankBefore(text []byte, words string) int {
 	return none
 }
 
-// fields are slog's attributes, as text or JSON.
-type fields struct {
-	text []byte
-	json bool
-}
-
-func (f fields) value(key string) []byte {
-	var space [24]byte
-	mark := append(append(append(space[:0], ' '), key...), '=')
-	if f.json {
-		mark = append(append(append(space[:0], '"'), key...), '"', ':')
-	}
-	_, value, found := bytes.Cut(f.text[:min(len(f.text), 4*reach)], mark)
-	if !found {
-		return nil
-	}
-	ends := " ,}"
-	if hasPrefix(value, `"`) {
-		value, ends = value[1:], `"`
-	}
-	value = value[:min(len(value), longestName)]
-	if i := bytes.IndexAny(value, ends); i >= 0 {
-		return value[:i]
-	}
-	return value
-}
-
-func (f fields) number(key string) int {
-	c := read(f.value(key))
-	return c.number()
-}
-
-func (f fields) rank(key string) int {
-	c := read(f.value(key))
-	return c.rank()
-}
-
-func (l *log) readDebugLine(at int, message string, f fields) int {
-	rank := f.rank("rank")
+func (l *log) readDebugLine(at int, message string, a *attributes) int {
+	rank := rankIn(a.rank)
 	if rank == none || !slices.Contains([]string{"call", "joining", "joined", "bound", "closed", "aborted"}, message) {
 		return 0 // a failure's text is read as an error
 	}
-	l.record = record{host: f.value("host"), pid: f.number("pid"), adjoins: true}
+	l.record = record{host: a.host, pid: numberIn(a.pid), adjoins: true}
 	p := l.process()
 	if l.record = (record{}); p == nil {
 		return 0
@@ -115,12 +87,12 @@ func (l *log) readDebugLine(at int, message string, f fields) int {
 		return 0
 	}
 	var space [2 * longestName]byte
-	key := append(append(strconv.AppendInt(space[:0], int64(rank), 10), ' '), f.value("group")...)
+	key := append(append(strconv.AppendInt(space[:0], int64(rank), 10), ' '), a.group...)
 	switch m := p.named[string(key)]; {
 	case message == "joining":
-		l.worldSize = max(l.worldSize, f.rank("size"))
+		l.worldSize = max(l.worldSize, rankIn(a.size))
 	case message == "joined":
-		groupRank, size := f.rank("group_rank"), f.rank("size")
+		groupRank, size := rankIn(a.groupRank), rankIn(a.size)
 		if groupRank == none || groupRank >= size {
 			break
 		}
@@ -128,41 +100,41 @@ func (l *log) readDebugLine(at int, message string, f fields) int {
 			if p.named == nil {
 				p.named = map[string]*member{}
 			}
-			m.name, m.stage, p.named[string(key)], p.voice.progress = string(f.value("group")), ready, m, l.number
+			m.name, m.stage, p.named[string(key)], p.voice.progress = string(a.group), ready, m, l.number
 		}
 	case message == "bound":
-		s.device, s.bus = f.rank("gpu"), parseBus(f.value("bus"))
+		s.device, s.bus = rankIn(a.gpu), parseBus(a.bus)
 	case m == nil:
 	case message == "closed":
 		m.stage = destroyed
 	case message == "aborted":
 		m.stage = aborted
-	case f.value("algorithm") == nil: // the last attribute
+	case !a.whole:
 		p.damaged = true
 	default:
-		l.readTuttiCall(m, f)
+		l.readTuttiCall(m, a)
 	}
 	return at + len("tutti: ") + len(message)
 }
 
-func (l *log) readTuttiCall(m *member, f fields) {
-	name := f.value("op")
+func (l *log) readTuttiCall(m *member, a *attributes) {
+	name := a.op
 	if string(name) == "put" || hasPrefix(name, "wait for") { // the peer makes no matching call
 		return
 	}
-	e := entry{member: m, seq: int64(f.number("seq")), form: form{op: uint8(len(operations) - 1), count: int64(f.number("count"))}}
+	e := entry{member: m, seq: int64(numberIn(a.seq)), form: form{op: uint8(len(operations) - 1), count: int64(numberIn(a.count))}}
 	if i := slices.IndexFunc(operations, func(op operation) bool { return op.tutti == string(name) }); i >= 0 {
 		e.op = uint8(i)
 	}
-	e.datatype = uint8(max(0, slices.Index(datatypes, string(f.value("type")))))
+	e.datatype = uint8(max(0, slices.Index(datatypes, string(a.datatype))))
 	switch op := &operations[e.op]; {
 	case op.rooted:
-		e.peer = int32(f.number("root"))
+		e.peer = int32(numberIn(a.peer))
 	case op.kind != 0:
-		e.peer, e.tag = int32(f.number("peer")), int32(f.number("tag"))
+		e.peer, e.tag = int32(numberIn(a.peer)), int32(numberIn(a.tag))
 	}
 	if operations[e.op].reduces {
-		e.reduction = uint8(max(0, slices.Index(reductions, string(f.value("reduction")))))
+		e.reduction = uint8(max(0, slices.Index(reductions, string(a.reduction))))
 	}
 	l.count(&e)
 }

@@ -1,6 +1,7 @@
 package joblog_test
 
 import (
+	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
@@ -90,10 +91,19 @@ func tuttiLog(t testing.TB, format string, play func(tuttiRank)) string {
 	return string(text)
 }
 
+// sortKeys writes a JSON line again as a tool that ships logs would.
+func sortKeys(line string) string {
+	var object map[string]any
+	_ = json.Unmarshal([]byte(line), &object) // a failure shows as a wrong verdict
+	sorted, _ := json.MarshalIndent(object, "", " ")
+	return strings.ReplaceAll(string(sorted), "\n", "")
+}
+
 func TestTuttisOwnLog(t *testing.T) {
 	for _, s := range tuttiScenarios {
-		for _, format := range []string{"text", "json"} {
-			d, culprits := examine(t, map[string]string{"job.log": tuttiLog(t, format, s.play)})
+		asJSON := tuttiLog(t, "json", s.play)
+		for format, text := range map[string]string{"text": tuttiLog(t, "text", s.play), "JSON": asJSON, "sorted JSON": eachLine(sortKeys)(asJSON)} {
+			d, culprits := examine(t, map[string]string{"job.log": text})
 			if d.Verdict != s.verdict || !slices.Equal(culprits, s.culprits) || !strings.Contains(said(d), s.says) {
 				t.Errorf("%s as %s: got %s %v, want %s %v and %q in: %s", s.name, format, d.Verdict, culprits, s.verdict, s.culprits, s.says, said(d))
 			}
