@@ -9,6 +9,7 @@
 typedef struct {
   uintptr_t group; /* the Go side of an open NCCL group, once that holds anything */
   uintptr_t comm;  /* the latest that was told of this thread */
+  uintptr_t id;    /* the kernel's, once Go has asked for it */
   int depth;       /* of ncclGroupStart */
   char error[2048];
 } caller;

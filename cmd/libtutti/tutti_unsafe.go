@@ -7,6 +7,7 @@ int core_interrupt(uintptr_t handler, uintptr_t argument);
 import "C"
 
 import (
+	"syscall"
 	"unsafe"
 
 	"github.com/tutti/tutti/internal/bootstrap"
@@ -29,11 +30,19 @@ func status(by *C.caller, err error) C.int {
 	return C.int(library.Returning(err))
 }
 
+// thread returns the kernel's id of the calling thread.
+func thread(by *C.caller) uintptr {
+	if by.id == 0 {
+		by.id = C.uintptr_t(syscall.Gettid())
+	}
+	return uintptr(by.id)
+}
+
 // introduce tells a communicator of a thread that makes its calls, unless it has just been told.
 func introduce(by *C.caller, comm C.uintptr_t) {
 	if by.comm != comm {
 		by.comm = comm
-		library.CalledFrom(uintptr(comm), uintptr(unsafe.Pointer(by)))
+		library.CalledFrom(uintptr(comm), thread(by))
 	}
 }
 
@@ -116,7 +125,7 @@ func core_start(by *C.caller, comm C.uintptr_t, calls *C.tutti_call, count C.siz
 
 //export core_wait
 func core_wait(by *C.caller, request C.uintptr_t, timeoutMillis C.int64_t) C.int {
-	return status(by, library.Wait(uintptr(request), int64(timeoutMillis), uintptr(unsafe.Pointer(by))))
+	return status(by, library.Wait(uintptr(request), int64(timeoutMillis), thread(by)))
 }
 
 //export core_sync

@@ -137,13 +137,16 @@ func (t *tracker) Doubt(waits int, since time.Time) (doubt string, ok bool) {
 		records, _ := t.flight.Records()
 		return t.joiner.Doubt(joiners, recorder.Concurrent(records), waits, since)
 	}
-	t.mu.Lock()
-	threads, count := len(t.threads), t.countThreads
-	t.mu.Unlock()
+	own, count := t.callers()
 	if count != nil {
-		threads = count()
+		return deadlock.ThreadDoubt(count(), waits), true
 	}
-	return deadlock.ThreadDoubt(threads, waits, count != nil), true
+	var known []int
+	for _, other := range allTrackers() {
+		theirs, _ := other.callers()
+		known = append(known, theirs...)
+	}
+	return deadlock.ThreadDoubt(deadlock.CountThreads(own, known), waits), true
 }
 
 // Condemn is how the error goes round a cycle, too. Each rank of it waits on one communicator and is

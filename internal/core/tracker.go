@@ -26,8 +26,8 @@ type tracker struct {
 	users   int             // guarded by trackers
 
 	mu           sync.Mutex
-	comms        []*Comm          // oldest first
-	threads      map[uintptr]bool // that have called, in such a program
+	comms        []*Comm      // oldest first
+	threads      map[int]bool // the ids of those that have called, in such a program
 	countThreads func() int
 }
 
@@ -69,7 +69,7 @@ func findTracker(of lineage, rank int, cfg Config) (t *tracker, fresh bool, err 
 		t.users++
 		return t, false, nil
 	}
-	t = &tracker{trackerKey: key, log: cfg.debugLog, joiner: joiner, users: 1, threads: map[uintptr]bool{}}
+	t = &tracker{trackerKey: key, log: cfg.debugLog, joiner: joiner, users: 1, threads: map[int]bool{}}
 	if t.flight, err = recorder.New(of.job, rank, of.size); err != nil {
 		return nil, false, err
 	}
@@ -142,12 +142,18 @@ func (t *tracker) eachWorking(visit func(*Comm)) {
 	}
 }
 
-// CalledFrom notes a thread of another language that makes this rank's calls. While one of those is not
-// waiting, no cycle of waits through the rank is certain.
+func (t *tracker) callers() (threads []int, count func() int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Collect(maps.Keys(t.threads)), t.countThreads
+}
+
+// CalledFrom notes, by the kernel's id, a thread of another language that makes this rank's calls. While
+// one of those is not waiting, no cycle of waits through the rank is certain.
 func (c *Comm) CalledFrom(thread uintptr) {
 	c.tracker.mu.Lock()
 	defer c.tracker.mu.Unlock()
-	c.tracker.threads[thread] = true
+	c.tracker.threads[int(thread)] = true
 }
 
 // CountThreadsWith has the program say how many threads may make this rank's calls.

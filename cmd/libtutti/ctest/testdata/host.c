@@ -1,4 +1,5 @@
 /* Uses every function of tutti.h on host memory, in three ranks that a parent forks. */
+#include <pthread.h>
 #include <tutti.h>
 #define LAST_ERROR tutti_last_error()
 #include "check.h"
@@ -75,12 +76,28 @@ static void failures(tutti_comm *comm, int rank) {
   GIVES(tutti_run(comm, &sum, (size_t)-1), TUTTI_ERROR_ARGUMENT, "limit");
 }
 
-/* It takes a second, so only one of the tests asks for it. */
+static void *send_late(void *comm) {
+  int32_t value = 0;
+  sleep(2);
+  OK(tutti_run(comm, &(tutti_call){.operation = TUTTI_SEND, .peer = 2, .src = ints(&value, 1)}, 1));
+  return NULL;
+}
+
+/* It takes seconds, so only one of the tests asks for it. */
 static void deadlock(tutti_comm *comm, int rank) {
   tutti_comm *child;
   int32_t got;
   OK(tutti_split(comm, 0, 0, &child));
   tutti_call receive = {.operation = TUTTI_RECV, .peer = (rank + 1) % 3, .dst = ints(&got, 1)};
+  tutti_call pass_on = {.operation = TUTTI_SEND, .peer = (rank + 2) % 3, .src = ints(&got, 1)};
+
+  /* A thread that has never called breaks the first cycle. Once it has ended, nothing can break the second. */
+  pthread_t sender;
+  if (rank == 0) CHECK(pthread_create(&sender, NULL, send_late, child) == 0);
+  OK(tutti_run(child, &receive, 1));
+  if (rank == 0) CHECK(pthread_join(sender, NULL) == 0);
+  else OK(tutti_run(child, &pass_on, 1));
+
   GIVES(tutti_run(child, &receive, 1), TUTTI_ERROR_MISMATCH, "deadlock: rank 0 waits in receive from rank 1");
   OK(tutti_dump(child, "/dev/null"));
   GIVES(tutti_dump(child, "/dev/null/dump"), TUTTI_ERROR_SYSTEM, "not a directory");
