@@ -112,8 +112,9 @@ func (d *Device) Alloc(t dtype.Type, count int) (call.Buffer, error) {
 func (d *Device) alloc(nbytes int) (*ownAllocation, error) {
 	cur := d.context.Enter()
 	defer cur.Exit()
-	ptr, err := cur.Alloc(uint64(nbytes))
-	if err != nil {
+	var ptr cuda.Ptr
+	// Another library may be capturing a graph, in a mode that forbids allocations.
+	if err := cur.Relaxed(func() (err error) { ptr, err = cur.Alloc(uint64(nbytes)); return err }); err != nil {
 		return nil, err
 	}
 	a, err := cur.Describe(ptr)
