@@ -1,5 +1,5 @@
-// Package capi is the Go side of tutti.h, and what the NCCL drop-in shares with it. It needs no cgo:
-// cmd/libtutti converts the arguments, and the structures here have the layouts of the header's.
+// Package capi is the Go side of tutti.h and tutti_ep.h, and what the NCCL drop-in shares with them. It needs
+// no cgo: cmd/libtutti converts the arguments, and the structures here have the layouts of the header's.
 package capi
 
 import (
@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"sync/atomic"
 
+	"github.com/tutti/tutti/ep"
 	"github.com/tutti/tutti/internal/core"
 	"github.com/tutti/tutti/internal/fault"
 	"github.com/tutti/tutti/internal/gpu"
@@ -45,6 +46,7 @@ type Library struct {
 	Process
 	comms    Handles[comm]
 	requests Handles[request]
+	groups   Handles[epGroup]
 	failure  atomic.Pointer[error] // the latest that was returned
 }
 
@@ -64,6 +66,8 @@ const (
 	ErrorClosed
 	ErrorInterrupted
 	ErrorSystem
+	ErrorExpert
+	ErrorCapacity
 )
 
 // ErrPending is the result of a wait whose time ran out.
@@ -92,6 +96,10 @@ func StatusOf(err error) Status {
 		return ErrorJoin
 	case is[*fault.DeviceError](err):
 		return ErrorDevice
+	case is[*ep.ExpertError](err):
+		return ErrorExpert
+	case is[*ep.OverflowError](err):
+		return ErrorCapacity
 	}
 	return ErrorSystem
 }

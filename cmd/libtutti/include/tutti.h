@@ -39,7 +39,9 @@ typedef enum {
   TUTTI_ERROR_DEVICE = 7,      /* a missing, unsuitable or failed GPU or driver */
   TUTTI_ERROR_CLOSED = 8,      /* this rank has closed or aborted the communicator */
   TUTTI_ERROR_INTERRUPTED = 9, /* the interrupt handler ended the wait */
-  TUTTI_ERROR_SYSTEM = 10      /* the library could not start or write, or this is a forked child */
+  TUTTI_ERROR_SYSTEM = 10,     /* the library could not start or write, or this is a forked child */
+  TUTTI_ERROR_EXPERT = 11,     /* tutti_ep.h: an expert id is out of range or repeated; the group goes on */
+  TUTTI_ERROR_CAPACITY = 12    /* tutti_ep.h: a routing needs more rows than the capacity; the group goes on */
 } tutti_status;
 
 /* The explanation of this thread's latest error. It lasts until the thread's next call. */
@@ -70,7 +72,7 @@ typedef struct {
   void *interrupt_argument;
   /* If not NULL, returns how many of the program's threads may make this rank's calls. A thread of the
    * library asks, with interrupt_argument, before it takes a cycle of waits for a deadlock. Without
-   * this, they are taken to be those that have made a call so far. */
+   * this, every thread may, unless it is CUDA's or has called only for other ranks. */
   int (*count_threads)(void *argument);
   uint64_t reserved[7];
 } tutti_options;

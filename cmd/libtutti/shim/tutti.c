@@ -1,9 +1,5 @@
 /* libtutti.so: the functions of tutti.h. */
-#include "loader.h"
-
-#define CORE(...) ((tutti_status)CALL_CORE(TUTTI_ERROR_SYSTEM, __VA_ARGS__))
-#define REQUIRE(pointer) \
-  if (!(pointer)) return (tutti_status)fail(TUTTI_ERROR_ARGUMENT, "tutti: %s: %s is NULL", __func__, #pointer)
+#include "status.h"
 
 EXPORT const char *tutti_last_error(void) { return this_caller.error; }
 
