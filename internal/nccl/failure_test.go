@@ -52,6 +52,25 @@ func TestAMismatchHoldsTheStreamsUntilTheAbort(t *testing.T) {
 	}
 }
 
+func TestCommunicatorsInOppositeOrdersOnAStreamAreADeadlock(t *testing.T) {
+	each(t, processWorlds, 2, func(r *rank) {
+		comms, x := []uintptr{r.comm, 0}, r.put(1)
+		if r.world.card { // as PyTorch makes its groups; pretended processes could not be told apart then
+			r.ok(r.Init(nil, &comms[1], r.id("second"), r.index, 2, nil))
+		} else {
+			r.ok(r.Split(nil, r.comm, 0, 0, &comms[1], nil))
+		}
+		r.keep(comms[1])
+		for i := range comms {
+			c := r.call(call.AllReduce, x, x, 1, 0)
+			c.Comm = comms[(r.index+i)%2]
+			r.ok(r.Call(nil, c))
+		}
+		r.gives(r.failure(comms[r.index]), nccl.InvalidUsage, "deadlock: rank 0 waits in all-reduce", "; rank 1 waits in all-reduce")
+		r.staysHeld()
+	})
+}
+
 func TestAnEmptyCallCannotPairWithAFullOne(t *testing.T) {
 	each(t, allWorlds, 2, func(r *rank) {
 		x := r.put(1)
