@@ -42,7 +42,7 @@ ON_GPU = "collectives streams training"
 
 # The longest come first.
 JOBS = [
-    Job(CPU, 4, "collectives backend failures training"),
+    Job(CPU, 4, "collectives backend failures training ep_checkpoints"),
     Job(CPU, 3, "collectives backend", "torchrun hosts"),
     *(Job(world, 8, ON_GPU) for world in (DROP_IN, CUDA)),
     *(Job(world, 4, f"{ON_GPU} bound_device", "device_id one_connection") for world in (DROP_IN, CUDA)),

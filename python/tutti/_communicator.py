@@ -63,7 +63,7 @@ class Communicator:
 
     def run(self, calls: bytes) -> None:
         """Make calls on this thread. Those on GPU buffers are only queued."""
-        status = self._library.tutti_run(self._open_handle(), calls, len(calls) // CALL.size)
+        status = self._library.tutti_run(self.open_handle(), calls, len(calls) // CALL.size)
         if status or waiter.raised:
             self._conclude(status)
 
@@ -78,7 +78,7 @@ class Communicator:
     def start(self, calls: bytes) -> Request:
         request = ctypes.c_void_p()
         count = len(calls) // CALL.size
-        check(self._library.tutti_start(self._open_handle(), calls, count, request))
+        check(self._library.tutti_start(self.open_handle(), calls, count, request))
         return Request(request)
 
     def refuse(self, collective: Operation, reason: str) -> None:
@@ -88,19 +88,19 @@ class Communicator:
 
     def check(self) -> None:
         """Raise the failure that has ended the communicator, if any."""
-        check(self._library.tutti_check(self._open_handle()))
+        check(self._library.tutti_check(self.open_handle()))
 
     def sync(self, stream: int, seconds: float) -> None:
         """Wait a while for a stream, in a way that lets the library see that this thread is held up."""
         waiter.deadline = time.monotonic() + seconds
         try:
-            status = self._library.tutti_sync(self._open_handle(), stream)
+            status = self._library.tutti_sync(self.open_handle(), stream)
         finally:
             waiter.deadline = math.inf
         self._conclude(Status.OK if status == Status.ERROR_INTERRUPTED else status)
 
     def dump(self, path: bytes) -> None:
-        if self._library.tutti_dump(self._open_handle(), path):
+        if self._library.tutti_dump(self.open_handle(), path):
             raise OSError(self._library.tutti_last_error().decode(errors="replace"))
 
     def close(self) -> None:
@@ -113,7 +113,7 @@ class Communicator:
         if handle:
             self._library.tutti_abort(handle)
 
-    def _open_handle(self) -> int:
+    def open_handle(self) -> int:
         handle = self._handle
         if not handle:
             raise DistBackendError("tutti: this rank has destroyed or aborted the process group")

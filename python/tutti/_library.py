@@ -23,6 +23,8 @@ class Status(IntEnum):
     ERROR_PEER = 4
     ERROR_TIMEOUT = 5
     ERROR_DEVICE = 7
+    ERROR_EXPERT = 11
+    ERROR_CAPACITY = 12
     ERROR_INTERRUPTED = 9
 
 

@@ -1,5 +1,6 @@
 """Tells `tutti run` when a group's failure ends this process, since Python with PyTorch takes seconds to exit."""
 
+import functools
 import sys
 import traceback
 from types import TracebackType
@@ -7,6 +8,7 @@ from types import TracebackType
 from tutti import _library
 
 
+@functools.cache
 def install() -> None:
     """Wrap sys.excepthook. It never sees an exception that the program catches, so the job can survive those."""
     previous = sys.excepthook

@@ -14,7 +14,7 @@ from torch.distributed import DistBackendError, ReduceOp
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
-from world import raises, same
+from world import alarm, raises, same
 
 SHORT = timedelta(seconds=2)
 
@@ -28,14 +28,6 @@ def doomed_group(**options):
     if group is not dist.GroupMember.NON_GROUP_MEMBER:
         group.abort()
         dist.destroy_process_group(group)
-
-
-@contextlib.contextmanager
-def alarm(handler):
-    previous = signal.signal(signal.SIGALRM, handler)
-    signal.setitimer(signal.ITIMER_REAL, 0.1)
-    yield
-    signal.signal(signal.SIGALRM, previous)
 
 
 def still_works(w, group=None):

@@ -1,8 +1,9 @@
-"""What the programs in this folder share. None of them imports tutti."""
+"""What the programs in this folder share. Only those that test tutti.ep import tutti."""
 
 import contextlib
 import os
 import re
+import signal
 from datetime import timedelta
 
 import torch
@@ -43,6 +44,14 @@ def _numbers(shape, seed):
 def same(actual, expected):
     # On the host, since each kernel would wait for its process's turn on a shared GPU.
     torch.testing.assert_close(*tree_map(torch.Tensor.cpu, (actual, expected)), rtol=0, atol=0)
+
+
+@contextlib.contextmanager
+def alarm(handler):
+    previous = signal.signal(signal.SIGALRM, handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.1)
+    yield
+    signal.signal(signal.SIGALRM, previous)
 
 
 @contextlib.contextmanager
