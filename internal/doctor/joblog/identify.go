@@ -192,7 +192,7 @@ func (q *inquest) rankByPID() {
 		key := hostPID{q.hostKey(v.host), v.pid}
 		// A host that no rank is known on may be a container's name for one, or its address. But if
 		// NCCL wrote that name, it is another host, whose pids may be equal.
-		byNCCL := slices.ContainsFunc(v.log.processOf[v.pid], func(p *process) bool { return p.host == v.host })
+		byNCCL := v.log.processAt[hostPID{v.host, v.pid}] != nil
 		if !hosts[key.host] && (len(hosts) <= 1 || !byNCCL) {
 			key.host = ""
 		}

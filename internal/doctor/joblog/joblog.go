@@ -51,6 +51,7 @@ func (c *Collector) Read(name string, r io.Reader) (found bool, err error) {
 	l := newLog(c, name)
 	err = l.lines.each(r, l.scan)
 	l.cut = err != nil
+	l.finish()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.logs = append(c.logs, l)

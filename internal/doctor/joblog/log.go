@@ -17,6 +17,7 @@ type log struct {
 
 	voiceOf   map[who]*voice
 	voiceList []*voice // in order of appearance, as are all lists
+	lastVoice *voice
 	findings  []*finding
 	seen      map[*signature]bool
 	ncclNotes
@@ -46,7 +47,8 @@ type finding struct {
 	*signature
 	voice *voice
 	line  int
-	text  string
+	text  string // set from raw once the log is read, unless its reader has set it
+	raw   []byte // reused, since in a flood of errors each replaces the last
 	site  *evidence.Site
 	// unsure is set if a process can print this and go on, as with an exception that it caught.
 	unsure bool
@@ -116,8 +118,11 @@ func (l *log) writer(at int, byNCCL bool) (w who, start int) {
 
 // voice returns the voice of w; past the limit, that of nobody.
 func (l *log) voice(w who) *voice {
+	if v := l.lastVoice; v != nil && v.who == w { // a line often has several findings
+		return v
+	}
 	v := l.voiceOf[w]
-	if v != nil {
+	if l.lastVoice = v; v != nil {
 		return v
 	}
 	if w != nobody && !l.voices.take(1, maxVoices) {
@@ -174,14 +179,29 @@ func (l *log) add(s *signature, w who, start, at int) *finding {
 	default:
 		return nil
 	}
-	*f = finding{signature: s, voice: v, line: l.number, text: l.quote(start, at)}
+	*f = finding{signature: s, voice: v, line: l.number, raw: append(f.raw[:0], l.excerpt(start, at)...)}
 	return f
 }
 
-// quote returns a record, or as much of it as is worth showing.
-func (l *log) quote(start, at int) string {
+// finish ends the reading of a log.
+func (l *log) finish() {
+	for _, f := range l.findings {
+		if f.text == "" {
+			f.text = valid(f.raw)
+		}
+		f.raw = nil
+	}
+}
+
+// excerpt returns a record, or as much of it as is worth showing.
+func (l *log) excerpt(start, at int) []byte {
 	const lead, tail = 300, 500
-	text := bytes.TrimSpace(l.text[max(start, at-lead):min(len(l.text), at+tail)])
+	return bytes.TrimSpace(l.text[max(start, at-lead):min(len(l.text), at+tail)])
+}
+
+func (l *log) quote(start, at int) string { return valid(l.excerpt(start, at)) }
+
+func valid(text []byte) string {
 	if !utf8.Valid(text) { // which is much the quicker of the two
 		text = bytes.ToValidUTF8(text, nil)
 	}

@@ -9,7 +9,8 @@ import (
 
 // ncclNotes is what a log says of processes and communicators, by NCCL's lines or Tutti's.
 type ncclNotes struct {
-	processOf map[int][]*process // by pid
+	processOf map[int][]*process   // by pid
+	processAt map[hostPID]*process // since containers give equal pids on every host
 	processes []*process
 	seats     []*seat
 	banners   []*finding
@@ -21,6 +22,7 @@ type record struct {
 	start, text int // text is 0 if there is no record
 	host        []byte
 	pid, device int
+	process     *process // once it has been looked up
 	info        bool
 	adjoins     bool // it follows the line's prefix, which is thus its own
 }
@@ -137,18 +139,20 @@ func (l *log) process() *process {
 	if r.pid == 0 {
 		return l.headless()
 	}
-	for _, p := range l.processOf[r.pid] {
-		if p.host == string(r.host) {
-			return p
-		}
+	if r.process == nil {
+		r.process = l.processAt[hostPID{string(r.host), r.pid}]
+	}
+	if r.process != nil {
+		return r.process
 	}
 	for _, p := range l.processOf[r.pid] {
 		if !r.adjoins && hasSuffix(r.host, p.host) {
 			return p
 		}
 		if p.glued && len(r.host) > 0 && strings.HasSuffix(p.host, string(r.host)) {
+			delete(l.processAt, hostPID{p.host, r.pid})
 			p.host, p.glued = string(r.host), !r.adjoins
-			p.voice.host = p.host
+			p.voice.host, l.processAt[hostPID{p.host, r.pid}] = p.host, p
 			return p
 		}
 	}
@@ -174,7 +178,7 @@ func (l *log) headless() *process {
 }
 
 func (l *log) newProcess(key int, w who, glued bool) *process {
-	const mostHostsOfPID = 2048 // containers give equal pids on every host
+	const mostHostsOfPID = 8192 // which bounds the search for a glued name
 	if len(l.processOf[key]) >= mostHostsOfPID {
 		l.voices.take(maxVoices, maxVoices)
 	}
@@ -182,10 +186,11 @@ func (l *log) newProcess(key int, w who, glued bool) *process {
 		return nil
 	}
 	if l.processOf == nil {
-		l.processOf = map[int][]*process{}
+		l.processOf, l.processAt = map[int][]*process{}, map[hostPID]*process{}
 	}
 	p := &process{voice: l.voice(w), host: w.host, glued: glued, memberOf: map[uint64]*member{}}
 	l.processOf[key], l.processes = append(l.processOf[key], p), append(l.processes, p)
+	l.processAt[hostPID{w.host, key}] = p
 	return p
 }
 

@@ -1,4 +1,4 @@
-package joblog
+package joblog_test
 
 import (
 	"bytes"
@@ -8,7 +8,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tutti/tutti/internal/doctor"
 	"github.com/tutti/tutti/internal/doctor/evidence"
+	"github.com/tutti/tutti/internal/doctor/joblog"
 )
 
 // Each kind gives line i of a log of 64 ranks.
@@ -48,21 +50,21 @@ var logKinds = []struct {
 	}},
 }
 
+// BenchmarkRead times all that the command does with a log, up to the verdict.
 func BenchmarkRead(b *testing.B) {
 	for _, kind := range logKinds {
-		for _, megabytes := range []int{10, 100} {
+		for _, megabytes := range []int{30, 300} {
 			b.Run(fmt.Sprintf("%s/%dMB", kind.name, megabytes), func(b *testing.B) {
 				var text bytes.Buffer
 				for i := 0; text.Len() < megabytes*1e6; i++ {
 					text.WriteString(kind.line(i, i%64))
 				}
+				text.WriteString("[rank1]: KeyError: 'label'\n")
 				b.SetBytes(int64(text.Len()))
 				for b.Loop() {
-					c := New()
-					if _, err := c.Read("log", bytes.NewReader(text.Bytes())); err != nil {
+					if _, err := doctor.Examine([]string{doctor.Stdin}, doctor.Options{Stdin: bytes.NewReader(text.Bytes())}); err != nil {
 						b.Fatal(err)
 					}
-					c.AddTo(new(evidence.Job))
 				}
 			})
 		}
@@ -111,7 +113,7 @@ func TestMemoryIsBounded(t *testing.T) {
 		"addresses":  {&generated{lines: 300_000, line: func(i int) string { return fmt.Sprintf(call, 1, i) }}, 120, true},
 		"tracebacks": {&generated{lines: 50_000, line: func(i int) string { return fmt.Sprintf("(a pid=%d) Traceback (most recent call last):\n", i) }}, 4, false},
 	} {
-		before, collector := liveBytes(), New()
+		before, collector := liveBytes(), joblog.New()
 		if _, err := collector.Read(name, io.MultiReader(c.log, strings.NewReader("CUDA out of memory\n"))); err != nil {
 			t.Fatal(err)
 		}
