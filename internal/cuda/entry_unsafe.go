@@ -22,6 +22,7 @@ type entry struct {
 	pointer pointerQuery
 	launch  launchBuffer
 	memOps  [memOpsPerBatch]memOpParams
+	copied  []byte // the host's side of a copy, which being held here is on the heap too
 }
 
 var entries = sync.Pool{New: func() any { return new(entry) }}
@@ -42,7 +43,7 @@ func (e *entry) Exit() {
 	entries.Put(e)
 }
 
-// result calls the driver without allocating. Any Go address among args must point into e.
+// result calls the driver without allocating. Any Go address among args must point into e, or into what it holds.
 func (e *entry) result(s *symbol, args ...uintptr) Error {
 	if e.pushed != 0 {
 		return e.pushed

@@ -38,24 +38,26 @@ func (e *entry) HostAddress(p unsafe.Pointer) (Ptr, error) {
 }
 
 func (e *entry) Upload(s Stream, dst Ptr, src []byte) error {
-	return e.blockingCopy(s, len(src), func() error {
-		return e.callPinned(cuMemcpyHtoDAsync, uintptr(dst), uintptr(unsafe.Pointer(&src[0])), uintptr(len(src)), uintptr(s))
+	return e.blockingCopy(s, src, func() error {
+		return e.call(cuMemcpyHtoDAsync, uintptr(dst), uintptr(unsafe.Pointer(&src[0])), uintptr(len(src)), uintptr(s))
 	})
 }
 
 func (e *entry) Download(s Stream, dst []byte, src Ptr) error {
-	return e.blockingCopy(s, len(dst), func() error {
-		return e.callPinned(cuMemcpyDtoHAsync, uintptr(unsafe.Pointer(&dst[0])), uintptr(src), uintptr(len(dst)), uintptr(s))
+	return e.blockingCopy(s, dst, func() error {
+		return e.call(cuMemcpyDtoHAsync, uintptr(unsafe.Pointer(&dst[0])), uintptr(src), uintptr(len(dst)), uintptr(s))
 	})
 }
 
 // blockingCopy drains the stream first: a copy of pageable memory would otherwise wait inside the
 // driver, tying up staging buffers that other threads need. It drains it again afterwards, because
 // a copy of pinned memory returns at once.
-func (e *entry) blockingCopy(s Stream, nbytes int, queue func() error) error {
-	if err := e.SyncStream(s); err != nil || nbytes == 0 {
+func (e *entry) blockingCopy(s Stream, onHost []byte, queue func() error) error {
+	if err := e.SyncStream(s); err != nil || len(onHost) == 0 {
 		return err
 	}
+	e.copied = onHost
+	defer func() { e.copied = nil }()
 	if err := queue(); err != nil {
 		return err
 	}

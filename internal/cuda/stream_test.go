@@ -141,11 +141,13 @@ func hotCalls(t testing.TB, g gpu) []hotCall {
 	must(t, g.MemOps(g.stream, ops))
 	graph := got(g.EndCapture(g.stream))(t)
 	t.Cleanup(func() { must(t, g.DestroyGraph(graph)) })
+	onHost := make([]byte, 8)
 	return []hotCall{
 		{"Enter", func() error { g.context.Enter().Exit(); return nil }},
 		{"Describe", func() error { _, err := g.Describe(p); return err }},
 		{"Launch", func() error { return g.Launch(g.stream, f, oneThread, params) }},
 		{"Copy", func() error { return g.Copy(g.stream, p+8, p, 8) }},
+		{"Download", func() error { return g.Download(g.stream, onHost, p) }},
 		{"Fill", func() error { return g.Fill(g.stream, p+8, 1, 8) }},
 		{"MemOps", func() error { return g.MemOps(g.stream, ops) }},
 		{"Record", func() error { return g.Record(event, g.stream) }},

@@ -113,8 +113,15 @@ func (d *Device) alloc(nbytes int) (*ownAllocation, error) {
 	cur := d.context.Enter()
 	defer cur.Exit()
 	var ptr cuda.Ptr
+	// The driver takes whole pages for this much anyway. Unless they are asked for, an engine gets a
+	// mapping through which scattered rows move at little more than half the speed.
+	const pageBytes = 2 << 20
+	asked := uint64(nbytes)
+	if asked > pageBytes/2 {
+		asked = (asked + pageBytes - 1) / pageBytes * pageBytes
+	}
 	// Another library may be capturing a graph, in a mode that forbids allocations.
-	if err := cur.Relaxed(func() (err error) { ptr, err = cur.Alloc(uint64(nbytes)); return err }); err != nil {
+	if err := cur.Relaxed(func() (err error) { ptr, err = cur.Alloc(asked); return err }); err != nil {
 		return nil, err
 	}
 	a, err := cur.Describe(ptr)

@@ -107,14 +107,12 @@ func counting(g *routing.Geometry) work.Kernel {
 
 var placing = work.Kernel{Entry: placeKernel, Blocks: 1, Threads: 256}
 
-// moving has a block for each token of a chunk, whose threads take about four times 16 bytes of a row each.
+// moving has a block for each token of a chunk. The bytes of a row for each thread are the fastest on an H100.
 func moving(g *routing.Geometry, purpose call.Purpose, relaying bool) work.Kernel {
-	k := work.Kernel{
-		Entry: combineKernel, Blocks: uint32(g.Chunk), SharedBytes: uint32(g.TopK * choiceBytes),
-		Threads: threadsFor(g.Hidden*g.Type.Size()/64, 64, 512),
-	}
+	rowBytes := g.Hidden * g.Type.Size()
+	k := work.Kernel{Entry: combineKernel, Blocks: uint32(g.Chunk), SharedBytes: uint32(g.TopK * choiceBytes), Threads: threadsFor(rowBytes/112, 64, 512)}
 	if !routing.Combines(purpose) {
-		if k.Entry = dispatchKernel; !relaying {
+		if k.Entry, k.Threads = dispatchKernel, threadsFor(rowBytes/64, 64, 512); !relaying {
 			k.Blocks += uint32(g.Zones())
 		}
 	}

@@ -23,14 +23,27 @@ INLINE void validate(const Rank& r, int* sheet) {
   __syncthreads();
   const Ids ids(r);
   const Span& weights = r.own.inWeights;
-  for (u32 entry = threadIdx.x; entry < r.tokens * r.p.topK; entry += blockDim.x) {
-    const long long id = ids[entry];
-    const float weight = weights.bytes ? weights.as<float>()[entry] : 1.0f;
-    bool bad = id < -1 || id >= r.p.experts;
-    for (u32 earlier = entry - entry % r.p.topK; earlier < entry; earlier++) bad |= id >= 0 && ids[earlier] == id;
-    if (bad) atomicMin(&firstBad, entry);
-    sheet[r.p.expertsAt + entry] = bad ? -1 : id;
-    sheet[r.p.weightsAt + entry] = __float_as_int(weight);
+  constexpr u32 inFlight = 8;
+  const u32 entries = r.tokens * r.p.topK;
+  for (u32 first = threadIdx.x; first < entries; first += inFlight * blockDim.x) {
+    long long id[inFlight];
+    float weight[inFlight];
+#pragma unroll
+    for (u32 i = 0; i < inFlight; i++) {
+      const u32 entry = min(first + i * blockDim.x, entries - 1);
+      id[i] = ids[entry], weight[i] = weights.bytes ? weights.as<float>()[entry] : 1.0f;
+    }
+#pragma unroll
+    for (u32 i = 0; i < inFlight; i++) {
+      const u32 entry = first + i * blockDim.x;
+      if (entry >= entries) break;
+      bool bad = id[i] < -1 || id[i] >= r.p.experts;
+#pragma unroll 1
+      for (u32 earlier = entry - entry % r.p.topK; earlier < entry; earlier++) bad |= id[i] >= 0 && ids[earlier] == id[i];
+      if (bad) atomicMin(&firstBad, entry);
+      sheet[r.p.expertsAt + entry] = bad ? -1 : id[i];
+      sheet[r.p.weightsAt + entry] = __float_as_int(weight[i]);
+    }
   }
   __syncthreads();
   if (threadIdx.x > 0) return;
