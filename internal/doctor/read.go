@@ -150,7 +150,7 @@ func (r *reader) read(f *finding, head []byte, input io.Reader) (err error) {
 			f.skipped = err.Error()
 		}
 	case isBinary(head):
-		f.skipped = "binary data"
+		f.skipped = "binary data, or UTF-16 with no byte order mark"
 	case !f.named && isSource(head):
 		f.skipped = "source code, which is read only if it is named"
 	default:
