@@ -123,6 +123,7 @@ def check_different_calls(w):
         batch = own(w, group)
         received, handle = group.dispatch(*batch)
         group.check()
+        dist.barrier()
         with raises(ep.MismatchError, "rank 1"):
             group.combine(received.tokens, handle) if w.rank == 1 else group.dispatch(batch.tokens, handle)
             group.check()
@@ -154,6 +155,21 @@ def check_signal_ends_a_wait(w):
         dist.barrier()
         with raises(DistBackendError):
             group.dispatch(*batch)
+
+
+def check_interrupted_complete_can_be_repeated(w):
+    with new_group(w, **LOW_LATENCY) as group:
+        batch = own(w, group)
+        if w.rank != 0:
+            dist.barrier()
+        received, handle = group.dispatch(*batch, send_only=True)
+        if w.rank == 0:
+            if w.device.type == "cpu":  # on a GPU it does not wait
+                with raises(KeyboardInterrupt), alarm(signal.default_int_handler):
+                    handle.complete()
+            dist.barrier()
+        handle.complete()
+        same(group.combine(received.tokens, handle), weighted_sum(batch))
 
 
 def check_exception_leaves_without_waiting(w):

@@ -18,8 +18,7 @@ def work(rank, device, store):
     w.join(init_method=f"file://{store}", rank=rank, world_size=3)
     strict, masking = new_group(w, **LOW_LATENCY), new_group(w, **LOW_LATENCY, masking=True)
     still_works(w, strict)
-    still_works(w, masking)
-    dist.barrier()
+    still_works(w, masking)  # which ends with a barrier
     dist.destroy_process_group()
     if rank == 1:
         os.kill(os.getpid(), signal.SIGKILL)

@@ -74,6 +74,18 @@ def check_calls_follow_the_current_stream(w):
         same(group.combine(received.tokens, handle), weighted_sum(batch))
 
 
+def check_complete_on_another_stream(w):
+    with new_group(w, **LOW_LATENCY) as group:
+        batch, side = own(w, group, full=True), torch.cuda.Stream()
+        if w.rank == 1:
+            torch.cuda._sleep(BUSY_CYCLES)
+        received, handle = group.dispatch(batch.tokens.clone(), batch.ids, batch.weights, send_only=True)
+        with torch.cuda.stream(side):
+            handle.complete()
+        torch.full_like(batch.tokens, -1)  # in the memory of the clone
+        same(group.combine(received.tokens, handle), weighted_sum(batch))
+
+
 def check_graph_in_low_latency(w):
     with new_group(w, **LOW_LATENCY) as group:
         replays(w, group)

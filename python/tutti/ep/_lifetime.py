@@ -1,6 +1,7 @@
 """Forms a group beside a process group of any backend, and leaves it at the latest when the process exits."""
 
 import atexit
+import contextlib
 import os
 import sys
 from datetime import timedelta
@@ -34,7 +35,8 @@ def join(config: bytes, device: torch.device, rank: int, members: list[int], tim
     try:
         mover = Mover(Endpoint(communicator, config, HOST if device.type == "cpu" else device.index), device)
     finally:
-        communicator.close()
+        with contextlib.suppress(dist.DistBackendError):  # the group's own communicator reports a lost rank
+            communicator.close()
     _open[mover] = None
     return mover
 

@@ -35,7 +35,7 @@ class Mover:
     def __init__(self, endpoint: Endpoint, device: torch.device) -> None:
         self.endpoint, self.device = endpoint, device
         self.turn = Turn(endpoint)
-        self.staged: dict[Routing, Plan] = {}
+        self.staged: dict[Routing, tuple[Plan, torch.cuda.Stream | None]] = {}
         self.spare_handles: list[int] = []
         self.new_handles = itertools.count()
         self._on_gpu = device.type == "cuda"
@@ -64,7 +64,7 @@ class Mover:
             stream = self._stream_for(routing)
         self.endpoint.run(operation, routing.handle, buffers, stream, send_only)
         if send_only:
-            self.staged[routing] = plan
+            self.staged[routing] = plan, self._stream
         else:
             plan.finish()
 
@@ -77,7 +77,10 @@ class Mover:
         except (ExpertError, CapacityError):  # after a signal handler's exception, the call is still under way
             del self.staged[routing]
             raise
-        self.staged.pop(routing).finish()
+        plan, origin = self.staged.pop(routing)
+        plan.finish()
+        if origin is not None and origin.cuda_stream != stream and not self.is_capturing():
+            origin.wait_stream(torch.cuda.current_stream(self.device))  # since the call's memory now returns to it
 
     def _stream_for(self, routing: "Routing") -> int:
         if not self._on_gpu:
@@ -90,7 +93,7 @@ class Mover:
     def _follow(self) -> torch.cuda.Stream:
         """Return the current stream, ordered after the group's calls, since they share memory."""
         stream = torch.cuda.current_stream(self.device)
-        if self._stream is not None and self._stream != stream:
+        if self._stream is not None and self._stream.cuda_stream != stream.cuda_stream:
             stream.wait_stream(self._stream)
         self._stream = stream
         return stream
