@@ -15,7 +15,7 @@ func hasFastStrings() bool { return false }
 
 func (*job) reduceAVX2(int, bool)                             { panic(noAVX2) }
 func copyString(_, _ unsafe.Pointer, _ int)                   { panic(noAVX2) }
-func copyUnfencedAVX2(_, _ unsafe.Pointer, _ int)             { panic(noAVX2) }
+func copyUnfencedAVX2(_, _ unsafe.Pointer, _ int, _ uintptr)  { panic(noAVX2) }
 func fenceStores()                                            { panic(noAVX2) }
 func copyAVX2(_, _ unsafe.Pointer, _ int)                     { panic(noAVX2) }
 func copyStreamingAVX2(_, _ unsafe.Pointer, _ int, _ uintptr) { panic(noAVX2) }

@@ -118,7 +118,7 @@ func BenchmarkScatteredCopies(b *testing.B) {
 		benchmarkRows(b, 512<<20, func(next func() unsafe.Pointer, count int) { k.Copy(next(), src, 2*count, true) })
 	})
 	b.Run("unfenced", func(b *testing.B) {
-		benchmarkRows(b, 512<<20, func(next func() unsafe.Pointer, count int) { k.CopyUnfenced(next(), src, 2*count) })
+		benchmarkRows(b, 512<<20, func(next func() unsafe.Pointer, count int) { k.CopyUnfenced(next(), src, 2*count, 8) })
 	})
 }
 

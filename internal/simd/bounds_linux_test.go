@@ -49,9 +49,9 @@ func TestKernelsStayInsideTheirBuffers(t *testing.T) {
 				})
 			}
 		}
-		k.CopyUnfenced(nil, nil, 0)
+		k.CopyUnfenced(nil, nil, 0, 8)
 		for nbytes := vectorBytes; nbytes <= len(dst); nbytes += vectorBytes {
-			atEdges(nbytes, func(dst, src unsafe.Pointer, _ bool) { k.CopyUnfenced(dst, src, nbytes) })
+			atEdges(nbytes, func(dst, src unsafe.Pointer, _ bool) { k.CopyUnfenced(dst, src, nbytes, 8) })
 		}
 		k.Copy(nil, nil, 0, true)
 		for nbytes := 1; nbytes <= len(dst); nbytes += 7 {

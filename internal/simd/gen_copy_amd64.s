@@ -99,26 +99,29 @@ test:
 	VZEROUPPER
 	RET
 
-// func copyUnfencedAVX2(dst unsafe.Pointer, src unsafe.Pointer, nbytes int)
-// Requires: AVX
-TEXT ·copyUnfencedAVX2(SB), NOSPLIT, $0-24
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ nbytes+16(FP), DX
-	MOVQ $0x00000000, BX
+// func copyUnfencedAVX2(dst unsafe.Pointer, src unsafe.Pointer, nbytes int, ahead uintptr)
+// Requires: AVX, MMX+
+TEXT ·copyUnfencedAVX2(SB), NOSPLIT, $0-32
+	MOVQ ahead+24(FP), AX
+	MOVQ dst+0(FP), CX
+	MOVQ src+8(FP), DX
+	MOVQ nbytes+16(FP), BX
+	MOVQ $0x00000000, SI
 
 loop:
-	VMOVDQU  (CX)(BX*1), Y0
-	VMOVDQU  32(CX)(BX*1), Y1
-	VMOVDQU  64(CX)(BX*1), Y2
-	VMOVDQU  96(CX)(BX*1), Y3
-	VMOVNTDQ Y0, (AX)(BX*1)
-	VMOVNTDQ Y1, 32(AX)(BX*1)
-	VMOVNTDQ Y2, 64(AX)(BX*1)
-	VMOVNTDQ Y3, 96(AX)(BX*1)
-	ADDQ     $0x00000080, BX
-	CMPQ     BX, DX
-	JL       loop
+	PREFETCHT1 (AX)(SI*1)
+	PREFETCHT1 64(AX)(SI*1)
+	VMOVDQU    (DX)(SI*1), Y0
+	VMOVDQU    32(DX)(SI*1), Y1
+	VMOVDQU    64(DX)(SI*1), Y2
+	VMOVDQU    96(DX)(SI*1), Y3
+	VMOVNTDQ   Y0, (CX)(SI*1)
+	VMOVNTDQ   Y1, 32(CX)(SI*1)
+	VMOVNTDQ   Y2, 64(CX)(SI*1)
+	VMOVNTDQ   Y3, 96(CX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, BX
+	JL         loop
 	VZEROUPPER
 	RET
 

@@ -175,7 +175,7 @@ func copyAVX2(dst, src unsafe.Pointer, nbytes int)
 func copyStreamingAVX2(dst, src unsafe.Pointer, nbytes int, ahead uintptr)
 
 //go:noescape
-func copyUnfencedAVX2(dst, src unsafe.Pointer, nbytes int)
+func copyUnfencedAVX2(dst, src unsafe.Pointer, nbytes int, ahead uintptr)
 
 func fenceStores()
 

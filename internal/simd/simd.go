@@ -91,13 +91,13 @@ func (k *Kernels) Stream(dst, src unsafe.Pointer, nbytes int, ahead uintptr) {
 	}
 }
 
-// CopyUnfenced is a streaming Copy whose stores other cores may not see until this goroutine has
+// CopyUnfenced is a Stream whose stores other cores may not see until this goroutine has
 // called Fence. A run of copies of some kilobytes each is about a tenth faster with one fence at its end.
-func (k *Kernels) CopyUnfenced(dst, src unsafe.Pointer, nbytes int) {
+func (k *Kernels) CopyUnfenced(dst, src unsafe.Pointer, nbytes int, ahead uintptr) {
 	if k.avx2 && nbytes > 0 && nbytes%copyBlockBytes == 0 && uintptr(dst)%vectorBytes == 0 {
-		copyUnfencedAVX2(dst, src, nbytes)
+		copyUnfencedAVX2(dst, src, nbytes, ahead)
 	} else {
-		k.Copy(dst, src, nbytes, true)
+		k.Stream(dst, src, nbytes, ahead)
 	}
 }
 

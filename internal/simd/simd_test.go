@@ -37,7 +37,7 @@ func TestCopy(t *testing.T) {
 				t.Fatalf("%s: wrong copy of %d bytes to skew %d while prefetching unmapped memory", name, nbytes, dstSkew)
 			}
 			dst = newBuffer(nbytes, dstSkew)
-			k.CopyUnfenced(dst.pointer(), src.pointer(), nbytes)
+			k.CopyUnfenced(dst.pointer(), src.pointer(), nbytes, 8)
 			if k.Fence(); !bytes.Equal(dst.data(), pattern[:nbytes]) || !dst.guardsIntact() {
 				t.Fatalf("%s: wrong unfenced copy of %d bytes to skew %d", name, nbytes, dstSkew)
 			}
@@ -73,7 +73,7 @@ func TestNoAllocation(t *testing.T) {
 				k.Reduce(dst, src, []unsafe.Pointer{dst, src}, len(a)-1, &local, true)
 				k.Copy(dst, src, 8*len(a), false)
 				k.Copy(dst, src, 8*len(a), true)
-				k.CopyUnfenced(dst, src, 2048)
+				k.CopyUnfenced(dst, src, 2048, 8)
 			})
 			if allocations != 0 {
 				t.Errorf("%s: %v of %v allocates %v times", k.Name(), r.Op, r.Type, allocations)

@@ -133,6 +133,12 @@ func note(parts []part, key, choice int) []part {
 	return parts
 }
 
+// openWith puts rows before terms, and returns the last of all apart from the others.
+func openWith(terms, rows []simd.Term) (others []simd.Term, last simd.Term) {
+	terms = slices.Insert(terms, 0, rows...)
+	return terms[:len(terms)-1], terms[len(terms)-1]
+}
+
 // collect returns the terms of the parts that were found, and gathers the token's weight gradients.
 // A mate's single row has come as it is, which is shorter than its product and gives the same bits.
 func (m *Mover) collect(sender, index int, gradients []float32) []simd.Term {
@@ -155,6 +161,9 @@ func (m *Mover) collect(sender, index int, gradients []float32) []simd.Term {
 		switch single := p.rows == 1 || !m.ByExpert; {
 		case p.key == m.Rank && single:
 			term = m.ownRows(sender, index, parcel)[0]
+		case p.key == m.Rank && len(terms) <= 1:
+			// The first two parts commute, so this one's rows can open the sum, which saves a pass.
+			terms, term = openWith(terms, m.ownRows(sender, index, parcel))
 		case p.key == m.Rank:
 			m.addUp(parcel, true, m.ownRows(sender, index, parcel), false)
 		case single:

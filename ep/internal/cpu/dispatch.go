@@ -27,8 +27,10 @@ func (m *Mover) describe() {
 type token struct{ channels, scales []byte }
 
 func (m *Mover) dispatchRound(ctx context.Context) error {
-	m.shelve()
-	m.receive(m.Rank) // while its tokens are in the cache
+	for index, end := m.chunk(m.Rank); index < end; index++ {
+		m.shelve(index)
+		m.receive(m.Rank, index) // while the token is in the cache
+	}
 	if err := m.exchange(ctx, m.Outbound(m.Delivered(m.step.Purpose)).Bytes); err != nil {
 		return err
 	}
@@ -36,8 +38,8 @@ func (m *Mover) dispatchRound(ctx context.Context) error {
 		return err
 	}
 	for sender := range m.Ranks {
-		if sender != m.Rank {
-			m.receive(sender)
+		for index, end := m.chunk(sender); index < end && sender != m.Rank; index++ {
+			m.receive(sender, index)
 		}
 	}
 	return nil
@@ -62,20 +64,18 @@ func (m *Mover) own(index int) token {
 	return token{row(&in.Rows, index, m.Hidden), row(&in.Scales, index, m.Scales(in.Rows.Type))}
 }
 
-// shelve puts this rank's tokens where the other ranks of its host, and its relays, will get them.
-func (m *Mover) shelve() {
+// shelve puts one of this rank's tokens where the other ranks of its host, and its relays, will get it.
+func (m *Mover) shelve(index int) {
 	sheet, shelf := &m.sheets[m.Rank], m.shelf(m.Rank, m.Rank)
-	for index, end := m.chunk(m.Rank); index < end; index++ {
-		shelved := m.parcel(shelf, index%m.Chunk)
-		m.findParts(m.Rank, index)
-		if mates := m.sums.mates; m.quantizes() {
-			m.quantize(shelved.channels, shelved.scales, row(&m.step.In.Rows, index, m.Hidden))
-		} else if len(mates) > 1 || (len(mates) == 1 && mates[0].key != m.Rank) {
-			m.copyToken(shelved, m.own(index), false)
-		}
-		for _, p := range m.sums.boxes {
-			m.copyToken(m.parcel(m.box(p.key), int(sheet.Slots[index*m.TopK+p.choice])), m.own(index), false)
-		}
+	shelved := m.parcel(shelf, index%m.Chunk)
+	m.findParts(m.Rank, index)
+	if mates := m.sums.mates; m.quantizes() {
+		m.quantize(shelved.channels, shelved.scales, row(&m.step.In.Rows, index, m.Hidden))
+	} else if len(mates) > 1 || (len(mates) == 1 && mates[0].key != m.Rank) {
+		m.copyToken(shelved, m.own(index), false)
+	}
+	for _, p := range m.sums.boxes {
+		m.copyToken(m.parcel(m.box(p.key), int(sheet.Slots[index*m.TopK+p.choice])), m.own(index), false)
 	}
 }
 
@@ -84,29 +84,27 @@ func (m *Mover) copyToken(dst, src token, streaming bool) {
 	copy(dst.scales, src.scales)
 }
 
-// receive writes the rows of a sender's tokens in this round.
-func (m *Mover) receive(sender int) {
+// receive writes the rows of one of a sender's tokens in this round.
+func (m *Mover) receive(sender, index int) {
 	sheet := &m.sheets[sender]
 	weights, ids := elements[float32](&m.step.Out.Weights), elements[int64](&m.step.Out.Experts)
-	for index, end := m.chunk(sender); index < end; index++ {
-		choices, written := sheet.Experts[index*m.TopK:][:m.TopK], false
-		for choice, expert := range choices {
-			if !m.holds(expert) {
-				continue
-			}
-			entry := index*m.TopK + choice
-			at := m.Row(&m.placement, sender, sheet, entry)
-			if m.ByExpert || !written {
-				m.writeRow(at, m.find(sender, entry))
-				written = true
-			}
-			cell := at*m.Columns() + m.Column(choices, choice)
-			if weights != nil && !m.Masked(sender) {
-				weights[cell] = sheet.Weight(entry)
-			}
-			if ids != nil {
-				ids[cell] = int64(int(expert) % m.Local)
-			}
+	choices, written := sheet.Experts[index*m.TopK:][:m.TopK], false
+	for choice, expert := range choices {
+		if !m.holds(expert) {
+			continue
+		}
+		entry := index*m.TopK + choice
+		at := m.Row(&m.placement, sender, sheet, entry)
+		if m.ByExpert || !written {
+			m.writeRow(at, m.find(sender, entry))
+			written = true
+		}
+		cell := at*m.Columns() + m.Column(choices, choice)
+		if weights != nil && !m.Masked(sender) {
+			weights[cell] = sheet.Weight(entry)
+		}
+		if ids != nil {
+			ids[cell] = int64(int(expert) % m.Local)
 		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/tutti/tutti/ep/internal/routing"
 	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/core"
+	"github.com/tutti/tutti/internal/debuglog"
 	"github.com/tutti/tutti/internal/dtype"
 	"github.com/tutti/tutti/internal/gpu"
 	"github.com/tutti/tutti/internal/simd"
@@ -19,7 +20,7 @@ import (
 )
 
 const (
-	stagingBytes = 40 << 20 // for shelves and boxes together
+	stagingBytes = 32 << 20 // for shelves and boxes together
 	// A box should stay in a core's cache, but a message must be worth its latency.
 	nearBoxBytes, farBoxBytes = 1 << 20, 4 << 20
 	// Outputs at least this long bypass the cache, where they could not stay anyway.
@@ -76,6 +77,9 @@ func New(g *routing.Geometry, islandOf []int) *Mover {
 func (m *Mover) Connect(comm *core.Comm, t *routing.Topology) error {
 	m.comm, m.Topology, m.kernels = comm, t, comm.Kernels()
 	m.boxes = make([]byte, (len(t.Outward)+len(t.Relayed))*m.BoxBytes())
+	if len(m.boxes) > 0 {
+		debuglog.Latest().Alloc(debuglog.HostBlock("ep", m.boxes, false))
+	}
 	clear(m.shelves)
 	for _, mate := range t.Mates {
 		m.shelves[mate] = comm.FeatureMemory(t.Peer[mate])
@@ -131,6 +135,7 @@ func (m *Mover) run(ctx context.Context) error {
 		return m.inRounds(ctx, (*Mover).combineRound)
 	case m.step.Purpose != call.Route:
 		m.describe()
+		defer m.kernels.Fence()
 		return m.inRounds(ctx, (*Mover).dispatchRound)
 	}
 	return nil

@@ -23,8 +23,13 @@ func floats(memory []byte, count int) []float32 {
 
 func start(memory []byte) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(memory)) }
 
+// copyRow leaves a streaming copy to be fenced, and meanwhile fetches the next token, which follows src.
 func (m *Mover) copyRow(dst, src []byte, streaming bool) {
-	m.kernels.Copy(start(dst), start(src[:len(dst)]), len(dst), streaming)
+	if from := start(src[:len(dst)]); streaming {
+		m.kernels.CopyUnfenced(start(dst), from, len(dst), uintptr(from)+uintptr(len(dst)))
+	} else {
+		m.kernels.Copy(start(dst), from, len(dst), false)
+	}
 }
 
 // copyTerm copies a term that is a row of the tokens' type, without its weight.

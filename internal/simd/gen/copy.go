@@ -25,9 +25,7 @@ func emitCopy(f *file, name string, streaming bool) {
 	if streaming {
 		ahead := f.argument("ahead")
 		step = func(offset reg.Register) {
-			for at := 0; at < blockBytes; at += lineBytes {
-				f.PREFETCHT1(operand.Mem{Base: ahead, Index: offset, Scale: 1, Disp: at})
-			}
+			prefetchBlock(f, ahead, offset)
 			block(offset, fixed2(f.VMOVNTDQ))
 		}
 	}
@@ -58,9 +56,12 @@ func emitCopy(f *file, name string, streaming bool) {
 // fence that it leaves to its caller.
 func emitUnfencedCopy(f *file) {
 	pointer := types.Typ[types.UnsafePointer]
-	f.begin("copyUnfencedAVX2", param("dst", pointer), param("src", pointer), param("nbytes", types.Typ[types.Int]))
+	f.begin("copyUnfencedAVX2", param("dst", pointer), param("src", pointer), param("nbytes", types.Typ[types.Int]),
+		param("ahead", types.Typ[types.Uintptr]))
+	ahead := f.argument("ahead")
 	dst, src, nbytes, offset := f.argument("dst"), f.argument("src"), f.argument("nbytes"), f.word(operand.U32(0))
 	f.Label("loop")
+	prefetchBlock(f, ahead, offset)
 	copyBlock(f, dst, src, offset, fixed2(f.VMOVNTDQ))
 	f.ADDQ(operand.U32(blockBytes), offset)
 	f.CMPQ(offset, nbytes)
@@ -71,6 +72,12 @@ func emitUnfencedCopy(f *file) {
 	f.begin("fenceStores")
 	f.SFENCE()
 	f.RET()
+}
+
+func prefetchBlock(f *file, base, offset reg.Register) {
+	for at := 0; at < blockBytes; at += lineBytes {
+		f.PREFETCHT1(operand.Mem{Base: base, Index: offset, Scale: 1, Disp: at})
+	}
 }
 
 func copyBlock(f *file, dst, src, offset reg.Register, store instruction) {

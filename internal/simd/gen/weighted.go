@@ -8,9 +8,10 @@ import (
 const (
 	groupLen  = 16 // elements in a pair of accumulators
 	lineBytes = 64
-	// A row is too short, and crosses too many pages, for the hardware's prefetcher to get ahead.
-	prefetchBytes = 1024
-	unordered     = operand.U8(3) // a predicate of VCMPPS
+	// A row is too short, and crosses too many pages, for the hardware's prefetcher to get ahead. All
+	// terms share the core's few fill buffers, so a longer lead is slower.
+	prefetchLen = 128           // elements
+	unordered   = operand.U8(3) // a predicate of VCMPPS
 )
 
 // A rowFormat moves a group of elements between memory and two accumulators.
@@ -141,7 +142,7 @@ func (l *weightedLoop) accumulate(name string, groups int) [][]vector {
 	row, weight := l.word(field(term, "Term", "Data")), l.apply(l.VBROADCASTSS, field(term, "Term", "Weight"))
 	l.either(name+"Load", field(term, "Term", "Wide"), func(_ string, rows rowFormat) {
 		for at := 0; at+lineBytes <= groups*groupLen*int(rows.size); at += lineBytes {
-			l.PREFETCHT0(l.at(row, rows, 0).Offset(prefetchBytes + at))
+			l.PREFETCHT0(l.at(row, rows, 0).Offset(prefetchLen*int(rows.size) + at))
 		}
 		for i, pair := range accs {
 			for part, x := range rows.load(l.at(row, rows, i)) {
