@@ -72,6 +72,7 @@ type Group struct {
 	Members []int  `json:"members"` // global ranks, in the communicator's order
 	State   string `json:"state"`
 	Failure
+	Overcome bool `json:"overcome,omitempty"` // the rank has gone on since it failed or was aborted
 }
 
 // The states of a group.

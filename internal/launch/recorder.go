@@ -75,7 +75,21 @@ func (s *supervisor) lastDumps(w io.Writer) []*dump.Dump {
 	}
 	fmt.Fprint(w, unreadable)
 	slices.SortFunc(byJob[chosen], func(a, b *dump.Dump) int { return a.Rank - b.Rank })
-	return byJob[chosen]
+	return s.withoutOldLosses(byJob[chosen])
+}
+
+// withoutOldLosses leaves out the ranks that the job had done without, or they would be blamed for its end.
+func (s *supervisor) withoutOldLosses(dumps []*dump.Dump) []*dump.Dump {
+	overcome := map[string]bool{}
+	for _, d := range dumps {
+		for _, g := range d.Groups {
+			overcome[g.Name] = overcome[g.Name] || g.Overcome
+		}
+	}
+	return slices.DeleteFunc(dumps, func(d *dump.Dump) bool {
+		lost := slices.ContainsFunc(s.lost, func(r *rank) bool { return r.number == d.Rank }) && (s.first == nil || s.first.number != d.Rank)
+		return lost && slices.ContainsFunc(d.Groups, func(g dump.Group) bool { return !g.Overcome && overcome[g.Name] })
+	})
 }
 
 // completeFate adds what only the launcher knows.
@@ -92,7 +106,7 @@ func (s *supervisor) completeFate(d *dump.Dump, r *rank) {
 }
 
 func involved(d *dump.Dump) bool {
-	return slices.ContainsFunc(d.Groups, func(g dump.Group) bool { return g.State != dump.Closed || g.Error != "" })
+	return slices.ContainsFunc(d.Groups, func(g dump.Group) bool { return !g.Overcome && (g.State != dump.Closed || g.Error != "") })
 }
 
 func hung(d *dump.Dump) bool {

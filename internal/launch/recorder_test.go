@@ -26,11 +26,20 @@ func TestPlayARank(t *testing.T) {
 	}
 	comm, err := tutti.Join(ctx)
 	must(t, err)
+	if ending == "second" { // after the others have done without rank 2
+		if comm.Rank() == 2 {
+			os.Exit(3)
+		}
+		for comm.Size() > 2 {
+			comm, err = comm.Shrink(ctx)
+			must(t, err)
+		}
+	}
 	must(t, comm.Barrier(ctx))
 	must(t, comm.Barrier(ctx))
 	if comm.Rank() == 1 {
 		switch ending {
-		case "SIGKILL":
+		case "SIGKILL", "second":
 			must(t, syscall.Kill(os.Getpid(), syscall.SIGKILL))
 		case "SIGSEGV":
 			debug.SetTraceback("crash")
@@ -53,6 +62,9 @@ func TestPlayARank(t *testing.T) {
 func startRanks(t *testing.T, ending string, env ...string) (l *launched, shelf string) {
 	shelf = t.TempDir()
 	job := shell(3, `unset `+jobVariable+`; exec "$SELF" -test.run='^TestPlayARank$'`)
+	if ending == "second" {
+		job.Survive = 1
+	}
 	return start(t, job, append(env, endingVariable+"="+ending, settings.DumpsVariable+"="+shelf)...), shelf
 }
 
@@ -73,6 +85,11 @@ func TestTheRecorderOutlivesItsRank(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestALossThatTheJobHadSurvivedIsNotBlamed(t *testing.T) {
+	l, _ := startRanks(t, "second")
+	l.finish(StatusFailed, "had gone on after rank 2", "Cause     Rank 1 died", " in 2 dumps")
 }
 
 func TestAHungJobThatIsStoppedGetsAVerdict(t *testing.T) {

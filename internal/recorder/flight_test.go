@@ -110,6 +110,16 @@ func TestAReaderSeesOnlyWholeRecords(t *testing.T) {
 
 func TestFates(t *testing.T) {
 	lost, differ := &fault.PeerError{Peer: 3}, &fault.MismatchError{Odd: []int{2}}
+	failAndGoOn := func(f *Flight, world uint32, waits bool) {
+		part := f.Join("part", []int{1})
+		mark := f.make(part, 1)
+		if !waits {
+			f.Await(mark, 0)
+		}
+		f.Fail(part, differ)
+		f.End(mark, Failed)
+		f.End(f.make(world, 1), Done)
+	}
 	for _, c := range []struct {
 		want  string
 		story func(f *Flight, world uint32)
@@ -131,6 +141,8 @@ func TestFates(t *testing.T) {
 			f.Join("recovered", []int{1})
 			f.Leave(world, dump.Aborted)
 		}},
+		{"running  []", func(f *Flight, world uint32) { failAndGoOn(f, world, true) }},
+		{"gave_up mismatch [2]", func(f *Flight, world uint32) { failAndGoOn(f, world, false) }}, // it has yet to learn of that
 	} {
 		f, world := newFlight(t)
 		c.story(f, world)

@@ -19,7 +19,7 @@ var ErrLayout = errors.New("its flight recorder is of another version of Tutti; 
 func (f *Flight) Dump() *dump.Dump {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.tape.dump(func() cover { return f.cover })
+	return f.tape.dump(func() cover { return cover{f.cover.Header, slices.Clone(f.cover.Groups)} })
 }
 
 // snapshot reads a tape that another process may be writing, or may have scribbled on as it crashed.
@@ -50,6 +50,7 @@ func (t *tape) dump(readCover func() cover) *dump.Dump {
 	records, head := t.ring.read()
 	c, taken := readCover(), takeFix(t.counted != 0)
 	d := &dump.Dump{Header: c.Header, Calls: make([]dump.Call, 0, len(records))}
+	markOvercome(c.Groups, records)
 	names := map[uint32]string{}
 	for _, g := range c.Groups {
 		d.Groups, names[g.Index] = append(d.Groups, g.Group), g.Name
@@ -68,19 +69,38 @@ func (t *tape) dump(readCover func() cover) *dump.Dump {
 	return d
 }
 
-// fateOf says what the rank's communicators show of it. One that was made after a failure shows
-// that the rank has recovered.
-func fateOf(groups []coverGroup) (fate string, failure dump.Failure) {
+// markOvercome finds the failed and aborted groups that no longer matter: since then the rank has made
+// another, or has taken the error from a call that it waited for and finished a later collective.
+func markOvercome(groups []coverGroup, records []Record) {
 	var newest uint32
+	for _, g := range groups {
+		newest = max(newest, g.Index)
+	}
+	var wentOn Ticks
+	for i := range records {
+		if r := &records[i]; r.State() == Done && !r.Signature.Kind.IsTransfer() {
+			wentOn = max(wentOn, r.Issued)
+		}
+	}
+	for i := range groups {
+		g := &groups[i]
+		caught := func(r Record) bool {
+			return r.Group == g.Index && r.State() == Failed && r.Waiter != 0 && r.Ended < wentOn
+		}
+		g.Overcome = (g.Error != "" || g.State == dump.Aborted) && (g.Ended < newest || slices.ContainsFunc(records, caught))
+	}
+}
+
+// fateOf says what the rank's communicators show of it.
+func fateOf(groups []coverGroup) (fate string, failure dump.Failure) {
 	open, aborted := false, false
 	for _, g := range groups {
-		newest, open = max(newest, g.Index), open || g.State == dump.Open
-	}
-	for _, g := range groups {
-		if g.Ended >= newest {
-			if aborted = aborted || g.State == dump.Aborted; failure.Error == "" || (failure.Cause == dump.Departure && g.Cause != "") {
-				failure = g.Failure // a departure is most often only a consequence
-			}
+		if g.Overcome {
+			continue
+		}
+		open, aborted = open || g.State == dump.Open, aborted || g.State == dump.Aborted
+		if failure.Error == "" || (failure.Cause == dump.Departure && g.Cause != "") {
+			failure = g.Failure // a departure is most often only a consequence
 		}
 	}
 	switch {

@@ -47,8 +47,11 @@ func Add(job *evidence.Job, d *dump.Dump, file string) *evidence.Rank {
 	if d.Fate == dump.Quit {
 		r.Error = "it aborted its communicator"
 	}
-	groups := map[string]*evidence.Group{}
+	groups, overcome := map[string]*evidence.Group{}, map[string]bool{}
 	for _, g := range d.Groups {
+		if overcome[g.Name] = g.Overcome; g.Overcome { // its failure would be taken for the cause of a later one
+			continue
+		}
 		groups[g.Name] = &evidence.Group{Name: g.Name, Members: g.Members, Size: len(g.Members)}
 		r.Groups = append(r.Groups, groups[g.Name])
 	}
@@ -57,7 +60,7 @@ func Add(job *evidence.Job, d *dump.Dump, file string) *evidence.Rank {
 		c := &d.Calls[i]
 		// A transfer that was withdrawn matters only if the rank has done nothing since.
 		harmless := c.State == dump.Withdrawn && (i < len(d.Calls)-1 || d.Fate == dump.Finished || d.Fate == dump.Running)
-		if oneSided := c.Op == "put" || c.Op == "wait_signal"; harmless || oneSided {
+		if oneSided := c.Op == "put" || c.Op == "wait_signal"; harmless || oneSided || overcome[c.Group] {
 			continue
 		}
 		if groups[c.Group] == nil {
