@@ -70,6 +70,15 @@ func TestEPOnOneHost(t *testing.T) {
 	}
 }
 
+// These outputs are long enough to bypass the cache, and float32 shows any change in the order of a sum.
+func TestEPWithLongOutputs(t *testing.T) {
+	o := quickEP(t, 3)
+	o.Algorithm, o.Layout, o.Weighted, o.Type, o.Tokens, o.Hidden, o.TopK = "ht", "em", true, "float", 130, 8192, 4
+	if r := runEP(t, o); r.Rows != 3*130*4 {
+		t.Errorf("%d rows", r.Rows)
+	}
+}
+
 func TestEPAcrossHosts(t *testing.T) {
 	testEPModes(t, 3, func(o *Options) { o.Transport = "tcp" }, "cpu", "tcp")
 }
