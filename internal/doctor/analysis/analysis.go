@@ -39,7 +39,7 @@ func Diagnose(job *evidence.Job) evidence.Diagnosis {
 
 	d := evidence.Diagnosis{
 		Verdict: found.verdict, Detail: found.detail, Remedy: found.remedy, Citations: found.citations,
-		Notes: slices.Concat(found.notes, best.caveats()), Cycle: found.cycle, Focus: found.focus,
+		Notes: slices.Concat(found.notes, best.caveats(found)), Cycle: found.cycle, Focus: found.focus,
 		Waits: best.listWaits(), Late: best.tardyRanks(),
 	}
 	for _, number := range distinct(found.culprits) {

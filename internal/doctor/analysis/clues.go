@@ -43,6 +43,12 @@ func (v *view) clues(role evidence.Role) []evidence.Clue {
 // withCause decides between a finding and a cause in the logs. A crash explains why a rank is
 // missing or a call is stuck, but not why ranks disagree: there the error is the consequence.
 func (v *view) withCause(f *finding, cause evidence.Clue) *finding {
+	if cause.Verdict == evidence.Deadlock { // it names the ranks of a cycle, of which most are victims
+		if len(f.culprits)+len(f.suspects) == 0 {
+			f.suspects = cause.Culprits
+		}
+		cause.Culprits = nil
+	}
 	disagree := f.verdict == evidence.Mismatch || f.verdict == evidence.Deadlock
 	if disagree && (len(f.culprits) > 0 || len(cause.Culprits) == 0) {
 		if cause.Verdict != f.verdict {

@@ -118,14 +118,6 @@ func (v *view) findCycle(waits []*wait) (f *finding, proven bool) {
 		start = strays[0].rank.number
 	}
 	cycle := g.shortestCycle(start)
-	for _, l := range cycle[1:] { // the first rank of a knot may lie only on long cycles
-		if other := g.shortestCycle(l.rank); len(strays) == 0 && len(other) < len(cycle) {
-			cycle = other
-			break
-		} else if len(cycle) > 8 {
-			break
-		}
-	}
 
 	f = &finding{verdict: evidence.Deadlock, focus: cycle[0].call().key()}
 	blocked, certain := true, true
@@ -142,19 +134,21 @@ func (v *view) findCycle(waits []*wait) (f *finding, proven bool) {
 		}
 		f.detail += " " + strays[0].String()
 		f.remedy = sameCalls(f.culprits)
-		f.citeStray(strays[0])
+		f.blame(strays[0])
 	} else {
 		f.suspects = f.cycle
 		f.detail += " Neither their earlier steps nor their peers show which of them is out of order."
 		f.remedy = "Make the calls in one order on all ranks. Where ranks send to each other, start the sends and receives as one batch."
 		if !blocked {
-			f.culprits = f.cycle
 			f.demote("Some of the calls are non-blocking, so a rank may instead be held up elsewhere.",
 				"See where these ranks stand with py-spy dump, and compare the peers of their sends and receives.")
 		}
 	}
 	for _, l := range cycle[:min(len(cycle), shownLinks)] {
 		f.cite(l.call(), "waits")
+	}
+	if v.uneven() {
+		f.demote(stillMoving, dumpAgain)
 	}
 	return f, len(strays) > 0 || (blocked && certain)
 }

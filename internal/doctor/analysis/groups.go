@@ -16,6 +16,7 @@ type group struct {
 	members       []int // ascending
 	open          bool  // it may have members that are not known
 	blurred       bool  // it is several groups of one name, which cannot be told apart
+	aside         bool  // it is gloo's, in a job that also uses another library
 	timeoutNs     int64
 
 	tracks  map[lane]*track
@@ -85,15 +86,17 @@ func (v *view) findGroups(records [][]*evidence.Rank) directory {
 	found := directory{}
 	seats := map[seat][]*group{}
 	unlisted := map[groupName]*group{}
+	all := slices.Concat(records...)
+	mixed := slices.ContainsFunc(all, func(r *evidence.Rank) bool { return r.Origin != evidence.GlooDump && !isLog(r) && len(r.Calls) > 0 })
 	for _, listed := range []bool{true, false} {
-		for _, record := range slices.Concat(records...) {
+		for _, record := range all {
 			if listed {
 				found[record] = groupsOf(record)
 			}
 			for _, d := range sortedGroups(found[record], listed) {
 				name := nameOf(record, d)
 				known := seats[seat{name, record.Number}]
-				i := slices.IndexFunc(known, func(g *group) bool { return !listed || slices.Equal(g.order, d.Members) })
+				i := slices.IndexFunc(known, func(g *group) bool { return !listed || sameList(g.order, d.Members) })
 				var g *group
 				switch {
 				case i >= 0:
@@ -113,6 +116,7 @@ func (v *view) findGroups(records [][]*evidence.Rank) directory {
 					g.members = append(g.members, record.Number)
 				}
 				g.size, g.timeoutNs = max(g.size, d.Size), max(g.timeoutNs, d.TimeoutNs)
+				g.aside = mixed && record.Origin == evidence.GlooDump
 				found[record][d] = g
 			}
 		}
@@ -121,6 +125,11 @@ func (v *view) findGroups(records [][]*evidence.Rank) directory {
 		v.inferMembers(g)
 	}
 	return found
+}
+
+// sameList is quick for the lists that readers share.
+func sameList(a, b []int) bool {
+	return len(a) == len(b) && len(a) > 0 && (&a[0] == &b[0] || slices.Equal(a, b))
 }
 
 // groupsOf returns a map whose keys are the groups that a record describes or uses.

@@ -10,8 +10,8 @@ import (
 type grain uint8
 
 const (
-	coarse grain = iota // without sizes, which some programs change at every step
-	fine
+	fine   grain = iota
+	coarse       // without sizes, which some programs change at every step
 	grains
 )
 
@@ -24,6 +24,12 @@ type history struct {
 
 // follows reports whether call i is what came after the same calls before.
 func (h *history) follows(i int) bool { return i > 0 && h.run[i] > 1 && h.run[i] > h.run[i-1] }
+
+// loops reports whether call i follows, and ends a run that covers a whole turn of a loop: the rank
+// has been round at least twice. A shorter run may be chance.
+func (h *history) loops(i int) bool {
+	return h.follows(i) && h.run[i] > max(int32(i)-h.source[i], 2)
+}
 
 // breaks reports whether the calls before call i came before, and were never followed by it.
 func (h *history) breaks(i int) bool { return i > 0 && h.run[i-1] > 0 && h.run[i] <= h.run[i-1] }

@@ -71,6 +71,9 @@ func (v *view) firstDispute(g *group) *dispute {
 		}
 		for a := range aspects {
 			if sides := takeSides(calls, a); len(sides) > 1 {
+				if sides[0][0].call().Shape.Op != sides[1][0].call().Shape.Op { // NCCL's barrier is a small all-reduce
+					a = operation
+				}
 				return &dispute{a, sides}
 			}
 		}
@@ -143,11 +146,9 @@ func (v *view) judge(d *dispute) *finding {
 		}
 		strays := v.whoStrayed(parties)
 		sound := slices.DeleteFunc(slices.Clone(d.sides), func(side []position) bool {
-			return slices.ContainsFunc(strays, func(s *stray) bool { return holds(numbers(side), s.rank.number) })
+			on := numbers(side)
+			return slices.ContainsFunc(strays, func(s *stray) bool { return holds(on, s.rank.number) })
 		})
-		if len(sound) != 1 {
-			sound = slices.DeleteFunc(slices.Clone(d.sides), func(side []position) bool { return !v.keptPattern(side, d.sides) })
-		}
 		if len(sound) != 1 {
 			f.suspects = numbers(all)
 			f.detail = d.describe() + " There is no majority, and nothing shows which side broke the pattern."
@@ -157,9 +158,7 @@ func (v *view) judge(d *dispute) *finding {
 		}
 		k := slices.IndexFunc(d.sides, func(side []position) bool { return side[0] == sound[0][0] })
 		d.sides[0], d.sides[k] = d.sides[k], d.sides[0]
-		if len(strays) > 0 {
-			tiebreak = strays[0]
-		}
+		tiebreak = strays[0]
 	}
 	f.culprits = numbers(slices.Concat(d.sides[1:]...))
 	f.detail = d.describe()
@@ -178,23 +177,9 @@ func (v *view) judge(d *dispute) *finding {
 	}
 	f.citeSides(d)
 	if tiebreak != nil {
-		f.citeStray(tiebreak)
+		f.blame(tiebreak)
 	}
 	return f
-}
-
-// keptPattern reports whether a side of several ranks repeats its earlier steps while all the other
-// sides break theirs. It settles a tie in which ranks strayed together, and so vouch for each other.
-func (v *view) keptPattern(side []position, sides [][]position) bool {
-	for _, other := range sides {
-		for _, p := range other {
-			h := v.historyOf(p.rank, fine)
-			if ours := other[0] == side[0]; len(other) < 2 || (ours && !h.follows(p.at)) || (!ours && !h.breaks(p.at)) {
-				return false
-			}
-		}
-	}
-	return true
 }
 
 func endedQuietly(p position) bool {
@@ -212,11 +197,7 @@ func (d *dispute) describe() string {
 		parts = append(parts, fmt.Sprintf("%d more sides differ", rest))
 	}
 	c := d.sides[0][0].call()
-	place := fmt.Sprintf("call #%d in %s", c.Seq, c.group.label())
-	if c.transfer() {
-		place = "a transfer in " + c.group.label()
-	}
-	return fmt.Sprintf("Ranks disagree on the %s of %s: %s, but %s made %s.", d.aspect, place, strings.Join(parts, "; "), ranks(numbers(d.sides[0])), c.what())
+	return fmt.Sprintf("Ranks disagree on the %s of %s: %s, but %s made %s.", d.aspect, c.place(), strings.Join(parts, "; "), ranks(numbers(d.sides[0])), c.what())
 }
 
 func (f *finding) citeSides(d *dispute) {

@@ -22,11 +22,10 @@ type paths struct {
 
 // A turn is one way on from a place.
 type turn struct {
-	mark  uint64
-	ranks int
-	rank  *rank // the first to take it
-	at    int   // the call with which it did
-	other *turn
+	mark     uint64
+	ranks    int
+	position // of the first rank to take it
+	other    *turn
 }
 
 func (v *view) pathsAt(at grain) *paths {
@@ -44,7 +43,7 @@ func (v *view) pathsAt(at grain) *paths {
 					t = t.other
 				}
 				if t == nil {
-					t = &turn{mark: mark, rank: r, at: i, other: p.forks[place]}
+					t = &turn{mark: mark, position: position{r, i}, other: p.forks[place]}
 					p.forks[place] = t
 				}
 				t.ranks++
@@ -65,7 +64,7 @@ func (p *paths) walk(r *rank, from, to int, visit func(i int, place, mark uint64
 	var place uint64
 	var recent [contextCalls]uint64
 	for i := max(from-contextCalls, 0); i < to; i++ {
-		mark := p.markOf(r.calls[i])
+		mark := p.markOf(r.calls[i], r.sinceLikeCall(i))
 		if i >= from && (i >= contextCalls || !r.record.Wrapped) {
 			visit(i, place, mark)
 		}
@@ -74,8 +73,19 @@ func (p *paths) walk(r *rank, from, to int, visit func(i int, place, mark uint64
 	}
 }
 
+// sinceLikeCall returns how many calls ago the rank last used the same group, or 0 if that is long
+// ago. It tells apart groups that look alike, whose names mean nothing to a peer.
+func (r *rank) sinceLikeCall(i int) int {
+	for n := 1; n <= min(i, contextCalls/2); n++ {
+		if r.calls[i-n].group == r.calls[i].group {
+			return n
+		}
+	}
+	return 0
+}
+
 // markOf hashes what a call has in common with the same call of a peer.
-func (p *paths) markOf(c call) uint64 {
+func (p *paths) markOf(c call, since int) uint64 {
 	mark, ok := p.marks[c.step]
 	if !ok {
 		f, g, t := c.form.at(p.grain), c.group, c.track
@@ -92,7 +102,7 @@ func (p *paths) markOf(c call) uint64 {
 		mark = hash.Sum64()
 		p.marks[c.step] = mark
 	}
-	mark = (mark ^ uint64(c.Seq)) * 0xbf58476d1ce4e5b9
+	mark = (mark ^ uint64(c.Seq) ^ uint64(since)<<56) * 0xbf58476d1ce4e5b9
 	return mark ^ mark>>31
 }
 

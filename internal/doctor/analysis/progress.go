@@ -29,6 +29,9 @@ func (g *group) enter(r *rank, i int) {
 	if c.form != col.form && !col.mixed {
 		col.mixed, g.mixed = true, append(g.mixed, c.Seq)
 	}
+	if g.open && g.size == 0 && c.form.op == "all_gather" && gatheredRanks(c.Shape) == len(g.members) && len(g.members) > 1 {
+		g.open = false
+	}
 	col.made++
 	col.done = col.done || (c.State == evidence.Done && c.form.needsAll())
 	col.held = col.held || c.State == evidence.Pending || c.State == evidence.Failed
@@ -54,7 +57,11 @@ func (v *view) settle() {
 	for _, g := range v.groups {
 		v.markStale(g)
 	}
+	for i := range v.ranks {
+		v.markStaleSenders(&v.ranks[i])
+	}
 	v.unseen = v.where(func(r *rank) bool { return r.sight != whole })
+	v.closeGroups()
 	fronts := make([]front, len(v.groups))
 	for i, g := range v.groups {
 		fronts[i] = v.frontOf(g)
@@ -62,7 +69,34 @@ func (v *view) settle() {
 	for i := range v.ranks {
 		if r := &v.ranks[i]; r.sight == whole {
 			v.findUnfinished(r, fronts)
-			r.findReached()
+		}
+	}
+	v.replay()
+	for i := range v.ranks {
+		v.ranks[i].findReached()
+	}
+}
+
+// closeGroups marks the groups whose members, though not listed, must all be known: no record is
+// missing, and the group got through a call that every record goes back to.
+func (v *view) closeGroups() {
+	if !v.sized || len(v.unseen) > 0 {
+		return
+	}
+	var sinceNs int64
+	for i := range v.ranks {
+		if r := &v.ranks[i]; r.record.Wrapped && len(r.calls) == 0 {
+			return
+		} else if r.record.Wrapped {
+			sinceNs = max(sinceNs, r.calls[0].IssuedNs)
+		}
+	}
+	for _, g := range v.groups {
+		if g.open && g.size == 0 && len(g.members) > 1 {
+			r := &v.ranks[g.members[0]]
+			g.open = !slices.ContainsFunc(g.collectives(r).calls, func(i int32) bool {
+				return g.columns[r.calls[i].Seq].proven && r.calls[i].IssuedNs > sinceNs
+			})
 		}
 	}
 }
@@ -79,6 +113,20 @@ func (v *view) markStale(g *group) {
 		r := &v.ranks[m]
 		if t := g.collectives(r); r.sight == whole && t.last < finished && !r.mayHaveDropped(t) && r.fate != evidence.Died {
 			r.sight = stale
+		}
+	}
+}
+
+// markStaleSenders finds the ranks whose records lack a send that the given rank received.
+func (v *view) markStaleSenders(r *rank) {
+	for i, c := range r.calls {
+		if c.Shape.Kind != evidence.Recv || c.State != evidence.Done {
+			continue
+		}
+		if sent, paired := v.counterpart(c); paired && len(sent.calls) < len(c.track.calls) && int(c.track.calls[len(sent.calls)]) <= i {
+			if sender := &v.ranks[c.track.peer]; sender.sight == whole && sender.fate != evidence.Died {
+				sender.sight = stale
+			}
 		}
 	}
 }
@@ -147,78 +195,4 @@ func (v *view) mayHaveFailed(c call, col *column, f front) bool {
 	lacking := f.unseen && col.made < len(g.members)
 	hidden := g.open && len(g.members) < len(v.ranks) && (len(v.unseen) > 0 || c.Seq == 1)
 	return col.held || col.mixed || lacking || hidden
-}
-
-// findReached counts the unfinished calls that are under way: all up to the first that holds the
-// rank up, with those that were made in one batch with it.
-func (r *rank) findReached() {
-	lastEnded := -1
-	for i, c := range slices.Backward(r.calls) {
-		if c.State == evidence.Done || c.Started {
-			lastEnded = i
-			break
-		}
-	}
-	for k, i := range r.unfinished {
-		if k > 0 && i > lastEnded {
-			if before := r.unfinished[k-1]; before >= lastEnded && r.blocks(before) && !batched(r.calls[before], r.calls[i]) {
-				break
-			}
-		}
-		r.reached++
-	}
-}
-
-// blocks reports whether a call keeps the rank's later calls from starting. gloo's calls block the
-// program itself, so one that another follows did not.
-func (r *rank) blocks(i int) bool {
-	c := r.calls[i]
-	return !c.Async && (c.record.Origin != evidence.GlooDump || i == len(r.calls)-1)
-}
-
-func batched(a, b call) bool {
-	if a.record.Origin == evidence.TuttiDump {
-		return a.IssuedNs == b.IssuedNs
-	}
-	return a.group == b.group && a.transfer() == b.transfer() && a.Seq == b.Seq
-}
-
-// standing says where a rank stands with one of its calls.
-type standing uint8
-
-const (
-	passed standing = iota
-	inside
-	queued
-)
-
-func (r *rank) standing(i int) standing {
-	k, ok := slices.BinarySearch(r.unfinished, i)
-	switch {
-	case !ok:
-		return passed
-	case k < r.reached:
-		return inside
-	}
-	return queued
-}
-
-// counterpart returns the track at the other end of a transfer, and whether the two can be paired
-// by counting from their starts.
-func (v *view) counterpart(c call) (other track, paired bool) {
-	t := c.track
-	if t.peer < 0 {
-		return track{}, false
-	}
-	l := lane{t.peer, evidence.Send + evidence.Recv - t.kind, t.rank, t.tag}
-	if found := c.group.tracks[l]; found != nil {
-		other = *found
-	}
-	receiver := l
-	if t.kind == evidence.Recv {
-		receiver = t.lane
-	}
-	receiver.peer = evidence.Unknown
-	peer := v.ranks[t.peer].record
-	return other, peer != nil && !peer.Wrapped && !c.record.Wrapped && c.group.tracks[receiver] == nil
 }

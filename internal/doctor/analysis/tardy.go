@@ -11,51 +11,68 @@ import (
 
 const (
 	timedCalls  = 256                    // how many of a group's latest collectives are compared
+	fewestLags  = 5                      // that make a habit
 	smallestLag = 500 * time.Microsecond // less is the scheduler's doing
+	clockError  = 50 * time.Millisecond  // how far apart the clocks of hosts are taken to be
 )
 
 // A tally is a rank's record in the collectives that it could be compared in.
 type tally struct {
 	compared, decided int
-	lags              []int64 // in those that it was clearly last to
+	lags              []int64 // in those that it was clearly last to, largest first
 	mean, variance    float64 // of len(lags), if it were as likely to be last as any other member
 }
 
-// tardyRanks finds the ranks that come last far more often than chance explains. The time that a
-// rank spent waiting in its previous call is not held against it, or a slow rank's partners would
-// be named with it.
-func (v *view) tardyRanks() []evidence.Tardy {
-	type meeting struct {
-		calls []position
-		early []int64 // by how long each was before the last
-	}
-	var meetings []meeting
+// A meeting is a collective that all its ranks got through.
+type meeting struct {
+	calls   []position
+	early   []int64 // by how long each came before the last
+	leastNs int64   // the least lag that means anything
+
+	last  *rank
+	lagNs int64 // by which it came after all others, through its own doing
+}
+
+// meetings returns the latest collectives that can be timed. The time that a rank spent waiting in
+// its previous call is not held against it, or a slow rank's partners would be named with it.
+func (v *view) meetings() []*meeting {
+	var meetings []*meeting
 	waited := map[*evidence.Call]int64{}
-	clocks := v.clockOffsets()
 	for _, g := range v.groups {
 		v.eachMeeting(g, func(calls []position) {
-			if early := arrivals(calls, clocks); early != nil {
-				meetings = append(meetings, meeting{calls, early})
+			if early, least := arrivals(calls); early != nil {
+				meetings = append(meetings, &meeting{calls: calls, early: early, leastNs: least})
 				for k, p := range calls {
-					if early[k] >= int64(smallestLag) {
+					if early[k] >= least {
 						waited[p.call().Call] = early[k]
 					}
 				}
 			}
 		})
 	}
+	return slices.DeleteFunc(meetings, func(m *meeting) bool {
+		k := slices.Index(m.early, 0)
+		last := m.calls[k]
+		if m.last, m.lagNs = last.rank, slices.Min(slices.Delete(m.early, k, k+1)); last.at == 0 {
+			return true
+		}
+		before := last.rank.calls[last.at-1]
+		sinceNs := last.call().IssuedNs - before.IssuedNs
+		wrongClock := m.leastNs == int64(clockError) && m.lagNs > sinceNs+m.leastNs // it had no time to fall so far behind
+		m.lagNs = min(m.lagNs, sinceNs-waited[before.Call])
+		return wrongClock || before.transfer() // a pipeline's later stages are last by design
+	})
+}
 
+// tardyRanks finds the ranks that come last far more often than chance explains. Lags that are
+// small beside the job's large ones are left out, as they would drown one long lag a step.
+func (v *view) tardyRanks() []evidence.Tardy {
+	meetings := v.meetings()
+	slices.SortFunc(meetings, func(a, b *meeting) int { return cmp.Compare(b.lagNs, a.lagNs) })
 	tallies := make([]tally, len(v.ranks))
 	for _, m := range meetings {
-		k := slices.Index(m.early, 0)
-		last, lag := m.calls[k], slices.Min(slices.Delete(m.early, k, k+1))
-		if last.at > 0 {
-			before := last.rank.calls[last.at-1]
-			if lag -= waited[before.Call]; before.transfer() {
-				continue // a pipeline's later stages are last by design
-			}
-		}
-		decided := lag >= int64(smallestLag)
+		large := meetings[min(max(len(meetings)/20, fewestLags), len(meetings))-1].lagNs
+		decided := m.lagNs >= max(m.leastNs, large/10)
 		chance := 1 / float64(len(m.calls))
 		for _, p := range m.calls {
 			t := &tallies[p.rank.number]
@@ -63,15 +80,14 @@ func (v *view) tardyRanks() []evidence.Tardy {
 				t.decided, t.mean, t.variance = t.decided+1, t.mean+chance, t.variance+chance*(1-chance)
 			}
 		}
-		if t := &tallies[last.rank.number]; decided {
-			t.lags = append(t.lags, lag)
+		if t := &tallies[m.last.number]; decided {
+			t.lags = append(t.lags, m.lagNs)
 		}
 	}
 
 	var tardy []evidence.Tardy
 	for n, t := range tallies {
-		if last := len(t.lags); last >= 5 && 2*last >= t.decided && float64(last)-t.mean >= 3.5*math.Sqrt(t.variance) {
-			slices.Sort(t.lags)
+		if last := len(t.lags); last >= fewestLags && 2*last >= t.decided && float64(last)-t.mean >= 4*math.Sqrt(t.variance) {
 			tardy = append(tardy, evidence.Tardy{Rank: n, Last: last, Of: t.compared, LagNs: t.lags[last/2]})
 		}
 	}
@@ -99,67 +115,31 @@ func (v *view) eachMeeting(g *group, visit func([]position)) {
 	}
 }
 
-// arrivals returns how long before the last rank each came to a call, or nil if that is not known.
-// Tutti records when a call ends, which is about the same moment on all ranks and so needs no
-// common clock. PyTorch records only when its watchdog noticed.
-func arrivals(calls []position, clocks map[*rank]clock) []int64 {
-	early := make([]int64, len(calls))
+// arrivals returns how long before the last rank each came to a call, and the least lag that means
+// anything; or nil. Tutti records when a call ends, which is about the same moment on all ranks and
+// so needs no common clock. PyTorch records only when its watchdog noticed, and names no hosts.
+func arrivals(calls []position) (early []int64, leastNs int64) {
 	byEnds := !slices.ContainsFunc(calls, func(p position) bool {
 		c := p.call()
 		return c.record.Origin != evidence.TuttiDump || c.EndedNs == 0
 	})
 	oneHost := !slices.ContainsFunc(calls, func(p position) bool { return p.rank.host == "" || p.rank.host != calls[0].rank.host })
+	early = make([]int64, len(calls))
 	for k, p := range calls {
-		switch c, clock := p.call(), clocks[p.rank]; {
-		case c.IssuedNs == 0:
-			return nil
-		case oneHost:
-			early[k] = -c.IssuedNs
-		case byEnds:
-			early[k] = c.EndedNs - c.IssuedNs
-		case clock.reference == nil || clock.reference != clocks[calls[0].rank].reference:
-			return nil
-		default:
-			early[k] = clock.offsetNs - c.IssuedNs
+		c := p.call()
+		if c.IssuedNs == 0 {
+			return nil, 0
+		}
+		if early[k] = -c.IssuedNs; byEnds && !oneHost {
+			early[k] += c.EndedNs
 		}
 	}
-	least := slices.Min(early)
+	last := slices.Min(early)
 	for k := range early {
-		early[k] -= least
+		early[k] -= last
 	}
-	return early
-}
-
-// A clock is a rank's, as compared with that of another.
-type clock struct {
-	reference *rank
-	offsetNs  int64
-}
-
-// clockOffsets estimates each rank's clock in its widest group. A lag that shows in every call may
-// be the clock's, so the offset is the value nearest to zero in the range of the usual lags.
-func (v *view) clockOffsets() map[*rank]clock {
-	clocks := map[*rank]clock{}
-	widest := slices.SortedStableFunc(slices.Values(v.groups), func(a, b *group) int { return len(b.members) - len(a.members) })
-	for _, g := range widest {
-		if slices.ContainsFunc(g.members, func(m int) bool { return clocks[&v.ranks[m]].reference != nil }) {
-			continue
-		}
-		var members []position
-		var lags [][]int64
-		v.eachMeeting(g, func(calls []position) {
-			if members == nil {
-				members, lags = calls, make([][]int64, len(calls))
-			}
-			for k, p := range calls {
-				lags[k] = append(lags[k], p.call().IssuedNs-calls[0].call().IssuedNs)
-			}
-		})
-		for k, p := range members {
-			slices.Sort(lags[k])
-			tenth := len(lags[k]) / 10
-			clocks[p.rank] = clock{members[0].rank, min(max(0, lags[k][tenth]), lags[k][len(lags[k])-1-tenth])}
-		}
+	if byEnds || oneHost {
+		return early, int64(smallestLag)
 	}
-	return clocks
+	return early, int64(clockError)
 }

@@ -28,7 +28,45 @@ func (v *view) unseenRanks(waits []*wait) *finding {
 	}
 	f := v.blameUnseen(lacks(w), candidates, v.toll(w, lacks(w)))
 	f.citeWait(w)
+	if len(f.culprits) > 0 {
+		v.seekOtherCause(f, waits)
+	}
 	return f
+}
+
+// seekOtherCause withdraws the blame from a rank that has no record if it may be the victim of one
+// that has: of a rank that strayed, that is in no call, or that is stuck for another reason.
+func (v *view) seekOtherCause(f *finding, waits []*wait) {
+	unseen := f.culprits
+	var alone []int // several that agree vouch for each other
+	for _, w := range waits {
+		if len(w.waiting) == 1 {
+			alone = append(alone, w.waiting...)
+		}
+	}
+	const recent = 8 // an older break in a rank's own pattern was more likely meant
+	for _, m := range distinct(alone) {
+		r := &v.ranks[m]
+		p := party{r, r.unfinished[r.reached-1], func(*group) bool { return true }}
+		for at := range grains {
+			if s := v.findStray(p, at); s != nil && (s.outvoted || (p.at-s.at < recent && v.historyOf(r, at).loops(s.at-1))) {
+				f.culprits = append(f.culprits, r.number)
+				f.demote("It may have died, or only its file may be lost. "+s.String(), collect(unseen))
+				f.citeStray(s)
+				return
+			}
+		}
+	}
+	others := v.where((*rank).unoccupied)
+	for _, w := range waits {
+		if w.opensRing() || (w.ready() && !w.blind() && !overlap(unseen, w.passed)) {
+			others = append(others, w.waiting...)
+		}
+	}
+	if others = distinct(others); len(others) > 0 {
+		f.culprits = append(f.culprits, others...)
+		f.demote(fmt.Sprintf("It may have died, or be waiting itself: its death would not explain why %s stopped.", ranks(others)), collect(unseen))
+	}
 }
 
 // isBusy reports whether a rank is known to be held up itself.
@@ -48,7 +86,6 @@ func (v *view) lostAtTheEnd(candidates []int, waits []*wait) *finding {
 	f.cite(last, "is the last call of "+ranks(doubtful[:1]))
 	f.focus = last.key()
 	if last.form.op == "barrier" && len(waits) == 0 && !v.failed && f.verdict == evidence.Missing {
-		f.culprits = candidates
 		f.demote("The job may well have ended there.", collect(candidates))
 	}
 	return f
@@ -90,8 +127,8 @@ func (v *view) shareHost(numbers []int) bool {
 	return host != "" && slices.Equal(numbers, v.where(func(r *rank) bool { return r.host == host }))
 }
 
-// caveats says what the evidence lacks.
-func (v *view) caveats() []string {
+// caveats says what the evidence lacks, unless that is the finding.
+func (v *view) caveats(f *finding) []string {
 	var notes []string
 	if !slices.ContainsFunc(v.ranks, func(r rank) bool { return len(r.calls) > 0 }) {
 		return nil
@@ -101,7 +138,7 @@ func (v *view) caveats() []string {
 		cut:    "The record of %s is damaged, so later calls may be lost.",
 		stale:  "The record of %s is older than the others.",
 	} {
-		if list := filter(v.unseen, func(m int) bool { return v.ranks[m].sight == sight(s) }); len(list) > 0 {
+		if list := filter(v.unseen, func(m int) bool { return v.ranks[m].sight == sight(s) }); len(list) > 0 && !slices.Equal(list, f.culprits) {
 			notes = append(notes, fmt.Sprintf(text, ranks(list)))
 		}
 	}

@@ -56,6 +56,9 @@ const (
 
 func (r *rank) idle() bool { return r.sight == whole && len(r.unfinished) == 0 }
 
+// unoccupied reports whether a rank is in no call, with nothing to show that it failed in one or is done.
+func (r *rank) unoccupied() bool { return r.idle() && !r.doubtful && r.fate != evidence.Finished }
+
 // A call is an input's call, with what the view has worked out about it.
 type call struct {
 	*evidence.Call
@@ -124,11 +127,12 @@ func (v *view) enrol(origins []evidence.Origin) [][]*evidence.Rank {
 func (v *view) countRanks(records []*evidence.Rank) int {
 	size := max(v.job.Size, 0)
 	v.sized = size > 0
+	seen := map[*int]bool{} // readers share lists of members
 	for _, record := range records {
 		size = max(size, record.Number+1)
 		for _, g := range record.Groups {
-			if len(g.Members) > 0 {
-				size = max(size, slices.Max(g.Members)+1)
+			if len(g.Members) > 0 && !seen[&g.Members[0]] {
+				size, seen[&g.Members[0]] = max(size, slices.Max(g.Members)+1), true
 			}
 			size = max(size, g.Size)
 			v.sized = v.sized || (g.Purpose == worldPurpose && max(g.Size, len(g.Members)) > 0)

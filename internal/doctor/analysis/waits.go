@@ -147,6 +147,11 @@ func (w *wait) blind() bool {
 	return c.group.open || c.group.blurred || c.Seq <= 0
 }
 
+// opensRing reports whether a rank's record has lost the calls before this one, which may be unfinished too.
+func (w *wait) opensRing() bool {
+	return slices.ContainsFunc(w.calls, func(c call) bool { return c.record.Wrapped && !isLog(c.record) && c.Call == c.rank.calls[0].Call })
+}
+
 // age returns how long the calls are known to have lasted: the oldest, and the youngest.
 func (w *wait) age() (longest, shortest time.Duration) {
 	for k, c := range w.calls {
@@ -182,7 +187,11 @@ func (v *view) listWaits() []evidence.Wait {
 	for _, w := range v.waits {
 		if len(w.waiting) > 0 {
 			awaited := distinct(slices.Concat(w.queued, w.behind, w.unseen))
-			list = append(list, evidence.Wait{Call: *w.call.key(), Label: w.call.label(), Waiting: w.waiting, Awaited: awaited})
+			label := w.call.label()
+			if slices.ContainsFunc(w.calls, func(c call) bool { return !c.transfer() && c.Shape.Op != w.call.Shape.Op }) {
+				label = w.call.place()
+			}
+			list = append(list, evidence.Wait{Call: *w.call.key(), Label: label, Waiting: w.waiting, Awaited: awaited})
 		}
 	}
 	return list

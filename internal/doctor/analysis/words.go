@@ -52,13 +52,16 @@ func rounded(d time.Duration) time.Duration {
 }
 
 func (g *group) label() string {
-	switch {
-	case g.purpose == worldPurpose:
-		return "the default group"
-	case g.purpose == "" || g.purpose == "undefined" || g.purpose == g.name:
-		return "group " + g.name
+	label := "group " + g.name
+	if g.purpose == worldPurpose {
+		label = "the default group"
+	} else if g.purpose != "" && g.purpose != g.name {
+		label += " (" + g.purpose + ")"
 	}
-	return fmt.Sprintf("group %s (%s)", g.name, g.purpose)
+	if g.aside {
+		label += " of gloo"
+	}
+	return label
 }
 
 func (c call) key() *evidence.CallKey {
@@ -86,6 +89,14 @@ func (c call) label() string {
 		return c.name() + " in " + c.group.label()
 	}
 	return fmt.Sprintf("%s #%d in %s", c.name(), c.Seq, c.group.label())
+}
+
+// place says which call it is without its operation, which ranks may disagree on.
+func (c call) place() string {
+	if c.transfer() {
+		return "a transfer in " + c.group.label()
+	}
+	return fmt.Sprintf("call #%d in %s", c.Seq, c.group.label())
 }
 
 // what says what the call asks for, such as "all_reduce (256 float32, sum)".

@@ -59,7 +59,7 @@ var tuttiScenarios = []struct {
 	{"tie", mismatch, nil, "disagree on the root", othersFail(&fault.MismatchError{
 		Op: "gather #2", Field: "root", Odd: []int{0, 1, 2, 3}, Sides: []fault.Side{{Ranks: []int{0, 1}, Value: "0"}, {Ranks: []int{2, 3}, Value: "1"}},
 	})},
-	{"deadlock", evidence.Deadlock, []int{0, 1}, "same order", othersFail(&fault.DeadlockError{
+	{"deadlock", evidence.Deadlock, nil, "same order", othersFail(&fault.DeadlockError{
 		Cycle: []fault.Wait{{Rank: 0, Op: "barrier #2", Comm: "a", Awaited: 1}, {Rank: 1, Op: "barrier #1", Comm: "b", Awaited: 0}},
 	})},
 	{"engine", environment, nil, "GPU engine", othersFail(&fault.DeviceError{Problem: "the GPU engine does not answer"})},
