@@ -23,6 +23,7 @@ import (
 type setup struct {
 	Options
 	gpus       int  // how many are visible; 0 to run on the host
+	spread     bool // the other ranks may be on other machines
 	floorOnGPU bool // as Floor, but the host will do too
 }
 
@@ -63,10 +64,10 @@ func start(ctx context.Context, o Options, stdout io.Writer, choose func(*setup)
 	if err := o.check(); err != nil {
 		return launch.StatusUsage, err
 	}
-	s := &setup{Options: o}
+	s := &setup{Options: o, spread: launched && !job.OneHost}
 	b, err := choose(s)
 	if err == nil {
-		err = cmp.Or(s.fitMachine(b.footprint(), launched && !job.OneHost), useTransport(o.Transport))
+		err = cmp.Or(s.fitMachine(b.footprint()), useTransport(o.Transport))
 	}
 	if err != nil {
 		return launch.StatusUsage, err
@@ -136,8 +137,7 @@ func (s *setup) launch() (status int, err error) {
 }
 
 // fitMachine chooses the device, and refuses what this machine cannot run before any rank starts.
-// With spread, the other ranks may be on other machines.
-func (s *setup) fitMachine(need footprint, spread bool) error {
+func (s *setup) fitMachine(need footprint) error {
 	if _, err := settings.FromEnvironment(); err != nil {
 		return err
 	}
@@ -151,7 +151,7 @@ func (s *setup) fitMachine(need footprint, spread bool) error {
 			available, sharers, place = int(gpus[0].Memory), (s.Ranks+s.gpus-1)/s.gpus, "GPU 0"
 		}
 	}
-	if spread {
+	if s.spread {
 		sharers = 1
 	}
 	// Each rank checks before it joins and allocates after, so all of a job's ranks see the same.

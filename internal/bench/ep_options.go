@@ -68,6 +68,10 @@ func newEPPlan(s *setup, o EPOptions) (p *epPlan, err error) {
 	if p.shapes, err = c.Shapes(s.Ranks); err != nil {
 		return nil, err
 	}
+	// Routing all tokens to count their rows can take long, so what is too large without those is refused first.
+	if err := s.fitMachine(footprintOf("the tokens and their sums alone", p.inputShapes(c.MaxTokens)[0], p.shapes.Combined)); err != nil {
+		return nil, err
+	}
 	p.timed = moe.Problem{
 		Ranks: s.Ranks, Experts: c.Experts, TopK: c.TopK, Hidden: c.Hidden, MaxTokens: c.MaxTokens,
 		Type: dtype.Type(c.Type), Wire: dtype.Type(p.shapes.Tokens.Type), RoundScales: c.RoundScales,
@@ -121,13 +125,18 @@ func (p *epPlan) inputShapes(tokens int) [4]ep.Shape {
 }
 
 func (p *epPlan) footprint() footprint {
-	s, inputs, nbytes := &p.shapes, p.inputShapes(p.config.MaxTokens), 0
-	for _, shape := range append(inputs[:], s.Tokens, s.Scales, s.Weights, s.Experts, s.Combined) {
-		nbytes += shape.Len() * shape.Type.Size()
-	}
-	remedy := "fewer tokens, channels or ranks"
+	s, inputs := &p.shapes, p.inputShapes(p.config.MaxTokens)
+	f := footprintOf(fmt.Sprintf("buffers for %d rows", s.Rows), append(inputs[:], s.Tokens, s.Scales, s.Weights, s.Experts, s.Combined)...)
 	if p.timed.Blocks {
-		remedy += ", or for --algorithm ht"
+		f.remedy += ", or for --algorithm ht"
 	}
-	return footprint{nbytes, fmt.Sprintf("buffers for %d rows", s.Rows), remedy}
+	return f
+}
+
+func footprintOf(buffers string, shapes ...ep.Shape) footprint {
+	f := footprint{buffers: buffers, remedy: "fewer tokens, channels or ranks"}
+	for _, shape := range shapes {
+		f.nbytes += shape.Len() * shape.Type.Size()
+	}
+	return f
 }
