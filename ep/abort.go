@@ -11,9 +11,25 @@ func (g *Group) Refuse(reason error) { _ = g.refuse(&routing.Step{Purpose: call.
 
 // Abort is like Close, but gives up queued and staged calls, and needs nothing from other ranks.
 func (g *Group) Abort() {
-	if g.masking != nil {
-		g.staging.drain() // a staged call may replace the communicator
+	if g.closed {
+		return
+	}
+	if g.device == nil { // a staged call uses the communicator's memory, which must outlive it
+		g.revoke()
+		g.staging.drain()
 	}
 	g.comm.Abort()
 	_ = g.Close()
+}
+
+func (g *Group) revoke() {
+	if m := g.masking; m != nil {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if m.aborted = true; m.recovering { // which only an abort ends, and which needs no shelves
+			g.comm.Abort()
+			return
+		}
+	}
+	g.comm.Revoke()
 }

@@ -14,10 +14,11 @@ import (
 // A checker validates a step, and cuts each of its buffers to the part that is used. It keeps the first error.
 type checker struct {
 	*routing.Geometry
-	step   *routing.Step
-	device *gpu.Device
-	exact  int // the rows that Route returned, if they count; or -1
-	err    error
+	step    *routing.Step
+	device  *gpu.Device
+	exact   int  // the rows that Route returned, if they count; or -1
+	inGraph bool // so they cannot
+	err     error
 }
 
 // check completes a step, or refuses it. It reports whether the step is being captured in a graph.
@@ -32,6 +33,7 @@ func (h *Handle) check(s *routing.Step) (capturing bool, err error) {
 			return false, err
 		}
 	}
+	c.inGraph = capturing || t.inGraph
 	switch s.Routes = s.Purpose == call.Route || s.In.Experts.Given; {
 	case !g.tables[t]:
 		c.refuse("use an open one", "the handle is closed")
@@ -48,7 +50,7 @@ func (h *Handle) check(s *routing.Step) (capturing bool, err error) {
 	case s.Purpose == call.Dispatch && s.In.Weights.Given:
 		c.refuse("pass Experts too, or neither", "there are weights but no expert ids")
 	default:
-		if s.Tokens = t.tokens; !capturing && !t.inGraph {
+		if s.Tokens = t.tokens; !c.inGraph {
 			c.exact = t.rows
 		}
 	}
@@ -114,8 +116,11 @@ func (c *checker) perRow(name string, b *call.Buffer, t dtype.Type, width int) {
 	case c.exact >= 0:
 		c.refuse("pass a longer one", "%s has %d rows of %d, but %d are needed, as Route returned", name, b.Count/width, width, need)
 	default:
-		c.refuse("take the size from Shapes or the buffer from Alloc, ask Route for the exact size, or set a Capacity",
-			"%s has %d rows of %d, but %d are needed: %s", name, b.Count/width, width, need, formula(c.Geometry))
+		remedy := "take the size from Shapes or the buffer from Alloc, ask Route for the exact size, or set a Capacity"
+		if c.inGraph {
+			remedy = "take the size from Shapes or set a Capacity: a size from Route does not hold in a graph, or for a handle that one routes"
+		}
+		c.refuse(remedy, "%s has %d rows of %d, but %d are needed: %s", name, b.Count/width, width, need, formula(c.Geometry))
 	}
 	c.cut(b, c.Rows()*width)
 }

@@ -3,6 +3,7 @@ package ep
 import (
 	"fmt"
 
+	"github.com/tutti/tutti"
 	"github.com/tutti/tutti/ep/internal/routing"
 )
 
@@ -53,6 +54,8 @@ func (g *Group) errorOf(f routing.Fault) error {
 			f.Index = -1
 		}
 		return &OverflowError{g.global[f.Rank], f.Index, int(f.Value), shape.Capacity}
+	case routing.Unrouted:
+		return &tutti.ArgumentError{Op: "routing", Problem: "the handle's routing was captured in a graph that has not run", Remedy: "launch the graph first"}
 	default:
 		return &ExpertError{g.global[f.Rank], f.Index / shape.TopK, f.Index % shape.TopK, f.Value, f.Kind == routing.Repeated, shape.Experts}
 	}

@@ -37,7 +37,7 @@ func TestEveryRankLearnsOfABadExpertID(t *testing.T) {
 }
 
 func TestAQueuedFaultCannotPassForAResult(t *testing.T) {
-	worlds.Each(t, gpuWorlds, 2, func(r *rank) {
+	worlds.Each(t, with(gpuWorlds, cardSpan), 2, func(r *rank) {
 		l := newLayer(r, small(r, modes[2]))
 		defer l.close()
 		l.stillWorks()
@@ -111,7 +111,7 @@ func TestReusingARoutingOnOneRankIsAnError(t *testing.T) {
 }
 
 func TestOneRanksShortBufferIsAnErrorOnAll(t *testing.T) {
-	worlds.Each(t, allWorlds, 3, func(r *rank) {
+	worlds.Each(t, with(allWorlds, cardProcesses), 3, func(r *rank) {
 		l := newLayer(r, small(r, ep.Config{}))
 		out := l.out.Received
 		if r.Rank() == 1 {
@@ -172,34 +172,38 @@ func sumsAfter(l *layer, ranks int) []float32 {
 	return must(l.roundTrip(batch(l.r, ranks, ids...)))(l.r)
 }
 
+// Where there are several hosts, rank 1 is a whole one, and rank 0 a relay.
 func TestMaskingLeavesOutARankThatHasGone(t *testing.T) {
-	for i, mode := range modes {
-		t.Run(fmt.Sprint(i), func(t *testing.T) {
-			worlds.Each(t, allWorlds, 4, func(r *rank) {
-				mode := mode
-				mode.Masking, mode.TopK = true, 4
-				l, first := newLayer(r, small(r, mode)), float32(10*r.Rank()+1)
-				defer l.close()
-				equal(r, "the sum", sumsAfter(l, 4), []float32{4 * first, 4})
-				equal(r, "Masked", len(l.Masked()), 0)
-				if r.Rank() == 1 {
-					return
-				}
-				equal(r, "the sum", sumsAfter(l, 4), []float32{3 * first, 3})
-				equal(r, "Masked", l.Masked(), []int{1})
-				equal(r, "Sources", worlds.Contents[int32](r, l.out.Sources), []int32{1, 0, 1, 1})
-				equal(r, "the load", must(l.Load())(r), []int64{7, 0, 7, 0, 7, 0, 7, 0})
-				if r.Rank() == 0 {
-					return
-				}
-				// The routing stays, so the rows of rank 0 are still there.
-				equal(r, "the sum", must(l.roundTrip(ep.Batch{Tokens: place(r, first, 1)}))(r), []float32{2 * first, 2})
-				equal(r, "Masked", l.Masked(), []int{0, 1})
-				equal(r, "the row of rank 0", worlds.Contents[float32](r, l.out.Tokens)[:2], []float32{0, 0})
-				equal(r, "its weight", worlds.Contents[float32](r, l.out.Weights)[0], 0)
-			})
-		})
+	worlds.Each(t, []world{host, span, fakeProcesses, fakeSpan, cardGoroutines, cardSpan}, 4, func(r *rank) {
+		for i, mode := range modes {
+			if r.World.Fake == nil || (r.World.Hosts == nil) == (i%2 == 0) {
+				loseTwoRanks(r, mode)
+			}
+		}
+	})
+}
+
+func loseTwoRanks(r *rank, mode ep.Config) {
+	mode.Masking, mode.TopK = true, 4
+	l, first := newLayer(r, small(r, mode)), float32(10*r.Rank()+1)
+	defer l.close()
+	equal(r, "the sum", sumsAfter(l, 4), []float32{4 * first, 4})
+	equal(r, "Masked", len(l.Masked()), 0)
+	if r.Rank() == 1 {
+		return
 	}
+	equal(r, "the sum", sumsAfter(l, 4), []float32{3 * first, 3})
+	equal(r, "Masked", l.Masked(), []int{1})
+	equal(r, "Sources", worlds.Contents[int32](r, l.out.Sources), []int32{1, 0, 1, 1})
+	equal(r, "the load", must(l.Load())(r), []int64{7, 0, 7, 0, 7, 0, 7, 0})
+	if r.Rank() == 0 {
+		return
+	}
+	// The routing stays, so the rows of rank 0 are still there.
+	equal(r, "the sum", must(l.roundTrip(ep.Batch{Tokens: place(r, first, 1)}))(r), []float32{2 * first, 2})
+	equal(r, "Masked", l.Masked(), []int{0, 1})
+	equal(r, "the row of rank 0", worlds.Contents[float32](r, l.out.Tokens)[:2], []float32{0, 0})
+	equal(r, "its weight", worlds.Contents[float32](r, l.out.Weights)[0], 0)
 }
 
 func TestMaskingSurvivesDeathsAtAnyMoment(t *testing.T) {

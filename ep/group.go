@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 
 	"github.com/tutti/tutti"
 	"github.com/tutti/tutti/ep/internal/cpu"
@@ -47,14 +46,14 @@ type Group struct {
 	own    *gpu.Stream   // for calls that have none, and staged ones
 	watch  *gpu.Watch
 
-	step     routing.Step // the one being checked or made
+	step     routing.Step   // the one being checked or made
+	header   routing.Header // of the last call that was waited for
 	routings uint32
 	tables   map[*table]bool // of the open handles
 	closed   bool
 	staging  staging
 	masking  *masking // nil if it is off
-
-	failure sync.Mutex // held to take a fault, which a stream may do on any goroutine
+	faults   faults
 }
 
 // NewGroup makes a group of all ranks of comm, which all call it. Buffers are on the device or, if
@@ -135,19 +134,9 @@ func (g *Group) connect() error {
 	}
 	topology := routing.NewTopology(g.rank, g.islandOf, members)
 	if g.masking != nil {
-		g.masking.note(topology)
+		g.masking.topology = topology
 	}
 	return g.mover.Connect(g.comm, topology)
-}
-
-func (g *Group) takeFault() error {
-	g.failure.Lock()
-	defer g.failure.Unlock()
-	if g.closed {
-		return nil
-	}
-	fault, err := g.mover.TakeFault()
-	return cmp.Or(err, g.errorOf(fault))
 }
 
 // Err returns the failure that has ended the group or else, once, the first [ExpertError] or
@@ -156,10 +145,8 @@ func (g *Group) takeFault() error {
 // [tutti.Stream.Sync] returns both too; Err is for programs that wait for their streams in other ways.
 func (g *Group) Err() error {
 	g.staging.drain()
-	if g.masking == nil || g.closed { // with masking a loss is dealt with by the next call
-		if err := g.comm.Err(); err != nil {
-			return err
-		}
+	if err := g.unlessMasked(g.comm.Err()); err != nil {
+		return err
 	}
 	return g.takeFault()
 }
@@ -187,10 +174,7 @@ func (g *Group) Close() error {
 		return nil
 	}
 	g.staging.drain()
-	err := g.comm.Close()
-	if g.masking != nil {
-		err = nil // a rank that has gone since the last call is no failure
-	}
+	err := g.unlessMasked(g.comm.Close())
 	for t := range g.tables { // on a GPU this waits for the kernels, which may yet find a fault
 		err = cmp.Or(err, g.drop(t))
 	}
@@ -198,9 +182,9 @@ func (g *Group) Close() error {
 }
 
 func (g *Group) release() (err error) {
-	g.failure.Lock()
+	g.faults.mu.Lock()
 	g.closed = true
-	g.failure.Unlock()
+	g.faults.mu.Unlock()
 	if g.mover != nil {
 		err = errors.Join(err, g.mover.Close())
 	}

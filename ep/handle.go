@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 
 	"github.com/tutti/tutti"
+	"github.com/tutti/tutti/ep/internal/device"
 	"github.com/tutti/tutti/ep/internal/routing"
 	"github.com/tutti/tutti/internal/call"
-	"github.com/tutti/tutti/internal/dtype"
 	"github.com/tutti/tutti/internal/gpu"
 )
 
@@ -43,6 +44,11 @@ func (g *Group) NewHandle() (*Handle, error) {
 	if err != nil {
 		return nil, err
 	}
+	if g.device != nil {
+		if err := device.ClearTable((*gpu.Device)(g.device), unwrap(words)); err != nil {
+			return nil, errors.Join(err, g.free(words))
+		}
+	}
 	t := &table{words: words}
 	g.tables[t] = true
 	return &Handle{g, t, g.stream}, nil
@@ -53,7 +59,8 @@ func (h *Handle) On(stream *tutti.Stream) *Handle {
 	return &Handle{h.group, h.table, (*gpu.Stream)(stream)}
 }
 
-// Close frees the handle and all its views, after its calls have run.
+// Close frees the handle and all its views, after its calls have run. Graphs with its calls must not be
+// launched again. The error of a call that was never completed is left for [Group.Err].
 func (h *Handle) Close() error {
 	g := h.group
 	if !g.tables[h.table] {
@@ -68,7 +75,7 @@ func (h *Handle) Close() error {
 
 func (g *Group) drop(t *table) error {
 	delete(g.tables, t)
-	return errors.Join(g.staging.forget(t), g.free(t.words))
+	return errors.Join(g.forget(t), g.free(t.words))
 }
 
 // A Batch is one rank's tokens, from none to MaxTokens.
@@ -83,7 +90,8 @@ type Batch struct {
 }
 
 // Route gives the handle a routing ahead of a dispatch, and returns the exact number of rows that this
-// rank will receive. Until the next routing, buffers need only be that long, except in a graph.
+// rank will receive. Until the next routing, buffers need only be that long, except in a graph, or
+// once a graph has routed the handle.
 // Route waits for its end even on a stream.
 func (h *Handle) Route(ctx context.Context, experts, weights tutti.Buffer) (rows int, err error) {
 	s := h.begin(call.Route)
@@ -91,12 +99,7 @@ func (h *Handle) Route(ctx context.Context, experts, weights tutti.Buffer) (rows
 	if err := h.run(ctx, s, false); err != nil {
 		return 0, err
 	}
-	var header routing.Header
-	words := unwrap(h.table.words)
-	if err := gpu.Copy(call.HostBuffer(header[:], dtype.Int32), words.Slice(0, len(header))); err != nil {
-		return 0, err
-	}
-	h.table.rows = header.Count()
+	h.table.rows = h.group.header.Count()
 	return h.table.rows, nil
 }
 
@@ -159,18 +162,18 @@ func (h *Handle) run(ctx context.Context, s *routing.Step, staged bool) error {
 	if err == nil {
 		err = ctx.Err()
 	}
+	if err == nil && !staged {
+		err = g.staging.join(h.stream)
+	}
 	if err != nil {
 		return g.refuse(s, err)
 	}
 	if t.inGraph = t.inGraph || (capturing && s.Routes); s.Routes {
-		g.routings++
+		g.routings = g.routings%math.MaxUint32 + 1 // never 0
 		t.routing, t.tokens, t.rows = g.routings, s.Tokens, -1
 	}
 	if s.Routing, s.Table = t.routing, unwrap(t.words); staged {
 		return h.stage(ctx, s, capturing)
-	}
-	if err := g.staging.join(h.stream); err != nil {
-		return err
 	}
 	return t.settle(s.Routes, g.make(ctx, h.stream, s))
 }
@@ -204,16 +207,16 @@ func (g *Group) make(ctx context.Context, stream *gpu.Stream, s *routing.Step) e
 		return g.mover.Run(ctx, stream, s)
 	}
 	stream = cmp.Or(stream, g.own)
-	return g.await(ctx, stream, g.mover.Run(ctx, stream, s))
+	return g.await(ctx, stream, s.Table, g.mover.Run(ctx, stream, s))
 }
 
-// await returns the result of the steps that were just run on a stream, which is nil on the host.
-func (g *Group) await(ctx context.Context, stream *gpu.Stream, err error) error {
+// await returns the result of a table's step that was run on a stream, which is nil on the host.
+func (g *Group) await(ctx context.Context, stream *gpu.Stream, table call.Buffer, err error) error {
 	if stream != nil {
 		err = g.comm.Await(ctx, stream, err)
 	}
 	if err != nil {
 		return err
 	}
-	return g.takeFault()
+	return g.claimFault(table)
 }

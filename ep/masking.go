@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
 	"github.com/tutti/tutti"
 	"github.com/tutti/tutti/ep/internal/routing"
@@ -13,8 +14,14 @@ import (
 
 // masking is the state of a group that goes on without the ranks that it loses.
 type masking struct {
-	steps  int64 // begun
-	masked []int
+	steps    int64 // begun
+	topology *routing.Topology
+	masked   []int // in the last step, which may have ended before the topology changed
+
+	// Abort may come while a staged call replaces the group's communicator.
+	mu                  sync.Mutex
+	recovering, aborted bool
+
 	// A routing that is made again would be counted again.
 	loadBefore, loadAfter, repeated []int64
 }
@@ -35,10 +42,10 @@ func (g *Group) Masked() []int {
 	return slices.Clone(g.masking.masked)
 }
 
-func (m *masking) note(t *routing.Topology) {
+func (m *masking) noteMasked() {
 	m.masked = m.masked[:0]
-	for rank := range t.Peer {
-		if t.Masked(rank) {
+	for rank := range m.topology.Peer {
+		if m.topology.Masked(rank) {
 			m.masked = append(m.masked, rank)
 		}
 	}
@@ -58,7 +65,7 @@ func (g *Group) makeMasked(ctx context.Context, stream *gpu.Stream, s *routing.S
 	m := g.masking
 	m.steps++
 	for {
-		if s.Routes {
+		if m.noteMasked(); s.Routes {
 			if err := g.mover.Load(m.loadBefore); err != nil {
 				return g.refuse(s, err)
 			}
@@ -76,7 +83,7 @@ func (g *Group) makeMasked(ctx context.Context, stream *gpu.Stream, s *routing.S
 		if err != nil {
 			return err
 		}
-		if fault := g.takeFault(); passed {
+		if fault := g.claimFault(s.Table); passed {
 			return fault
 		}
 		if err := g.uncount(s); err != nil {
@@ -102,14 +109,31 @@ func isLoss(err error) bool {
 	return ok && !peer.Refused
 }
 
+// unlessMasked drops a failure that the next call would get over.
+func (g *Group) unlessMasked(err error) error {
+	if g.masking != nil && isLoss(err) {
+		return nil
+	}
+	return err
+}
+
 // regroup goes on with the ranks that are left.
 func (g *Group) regroup(ctx context.Context) error {
+	m := g.masking
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.aborted {
+		return tutti.ErrAborted
+	}
+	m.recovering = true
+	m.mu.Unlock()
 	next, err := g.comm.Recover(ctx)
-	if err != nil {
+	m.mu.Lock()
+	if m.recovering = false; err != nil {
 		return err
 	}
 	g.comm = next
-	if err = g.connect(); err != nil {
+	if err = g.connect(); err != nil || m.aborted {
 		g.comm.Revoke() // so the others mask this rank too
 	}
 	return err

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -161,7 +162,7 @@ func pick[T any](rng *rand.Rand, options ...T) T { return options[rng.IntN(len(o
 func sweep(r *rank, configs int) {
 	rng := rand.New(rand.NewPCG(uint64(r.Size()), uint64(len(r.World.Name))))
 	for i := range configs {
-		c := modes[i%len(modes)]
+		c := modes[(i+r.Size()/3)%len(modes)]
 		c.Type, c.FP8 = pick(rng, tutti.TypeBFloat16, tutti.TypeFloat16, tutti.TypeFloat32), pick(rng, ep.NoFP8, ep.NoFP8, ep.E4M3, ep.E5M2)
 		c.Experts, c.Hidden, c.MaxTokens = pick(rng, 1, r.Size(), 4*r.Size(), 3*r.Size()+1), pick(rng, 1, 7, 64, 131, 264), pick(rng, 1, 5, 12)
 		c.TopK, c.RoundScales = min(pick(rng, 1, 2, 5, 9), c.Experts), c.FP8 != ep.NoFP8 && rng.IntN(2) == 0
@@ -183,17 +184,20 @@ func sweep(r *rank, configs int) {
 }
 
 func TestResultsMatchTheReference(t *testing.T) {
-	others := []world{hostProcesses, spanProcesses, fakePeers, fakeNoPeers, cardPeers, cardNoPeers}
 	for size, in := range map[int][]world{
-		1: {host, fakeGoroutines, cardGoroutines, cardProcesses}, 2: allWorlds, 3: slices.Concat(allWorlds, others),
-		8:  {host, span, fakeGoroutines, fakeSpan, cardGoroutines, cardProcesses, cardSpan},
-		16: {host, span, fakeGoroutines, cardGoroutines}, 19: {fakeGoroutines, cardGoroutines}, // more than one launch serves
+		1: {host, fakeGoroutines, cardGoroutines}, 2: {host, span, fakeProcesses, cardGoroutines},
+		3:  with(allWorlds, hostProcesses, spanProcesses, fakePeers, fakeNoPeers, cardProcesses, cardSpan, cardPeers, cardNoPeers),
+		8:  {host, span, fakeSpan, cardGoroutines, cardProcesses, cardSpan},
+		16: {host, span, cardGoroutines}, 19: {fakeGoroutines, cardGoroutines}, // more than one launch serves
 	} {
 		worlds.Each(t, in, size, func(r *rank) {
-			if size <= 3 || (r.World.Card && !r.World.Processes) {
+			switch {
+			case r.World.Card && (size <= 3 || !r.World.Processes), r.World.Name == host.Name && size <= 3:
 				sweep(r, 12)
-			} else {
-				sweep(r, 4)
+			case size <= 3 || r.World.Card || r.World.Name == host.Name:
+				sweep(r, len(modes))
+			default:
+				sweep(r, 2)
 			}
 		})
 	}
@@ -254,7 +258,7 @@ func TestOnlyCombineAppliesWeights(t *testing.T) {
 
 // Ranks 0 and 2 share a host where there are several. A 1 that meets 2^24 is lost.
 func TestSumsKeepTheDocumentedOrder(t *testing.T) {
-	worlds.Each(t, allWorlds, 3, func(r *rank) {
+	worlds.Each(t, with(allWorlds, cardSpan), 3, func(r *rank) {
 		l := newLayer(r, small(r, ep.Config{TopK: 3}))
 		defer l.close()
 		r.OK(l.Dispatch(r.Ctx, l.out.Received, batch(r, 3, 4, 2, 0)))
@@ -277,5 +281,23 @@ func TestLoadCountsEveryRouting(t *testing.T) {
 		must(l.roundTrip(ep.Batch{Tokens: b.Tokens}))(r) // which routes nothing
 		must(l.roundTrip(b))(r)
 		equal(r, "the load", must(l.Load())(r), []int64{6, 2, 0, 12})
+	})
+}
+
+// The sign of a NaN is left open, so values are compared as text.
+func TestFP8KeepsNaNAndInfinityVisible(t *testing.T) {
+	worlds.Each(t, []world{host, cardGoroutines}, 1, func(r *rank) {
+		inf, nan := float32(math.Inf(1)), float32(math.NaN())
+		for _, format := range []ep.FP8{ep.E4M3, ep.E5M2} {
+			l := newLayer(r, ep.Config{Experts: 1, TopK: 1, Hidden: 2, MaxTokens: 4, Type: tutti.TypeFloat32, FP8: format, RoundScales: true})
+			r.OK(l.settle(l.Dispatch(r.Ctx, l.out.Received, ep.Batch{Tokens: place(r, 0, 0, nan, -2, -inf, 1, 0x1p127, 1), Experts: place[int64](r, 0, 0, 0, 0)})))
+			wire, rows, scales := dtype.Type(l.out.Tokens.Type()), r.Bytes(l.out.Tokens), worlds.Contents[float32](r, l.out.Scales)
+			var got []float32
+			for i := range rows {
+				got = append(got, float32(wire.ToFloat64(wire.Load(rows, i)))*scales[i/2])
+			}
+			equal(r, "the tokens", fmt.Sprint(got), fmt.Sprint([]float32{0, 0, nan, -2, nan, nan, 0x1p127, 0}))
+			l.close()
+		}
 	})
 }

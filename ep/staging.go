@@ -24,12 +24,15 @@ func (h *Handle) StartCombine(ctx context.Context, dst, src tutti.Buffer) error 
 }
 
 // Complete waits for the handle's staged call or, on a stream, has the stream's later work wait for it.
-// It does nothing if there is none. If ctx ends first on the host, the call stays staged.
+// It does nothing if there is none. If ctx ends first on the host, the call stays staged. If the handle
+// was closed first, Complete returns [tutti.ErrClosed].
 func (h *Handle) Complete(ctx context.Context) error {
 	g, t := h.group, h.table
 	switch {
 	case !t.pending:
 		return nil
+	case !g.tables[t]:
+		return tutti.ErrClosed
 	case g.device == nil:
 		select {
 		case err := <-t.result:
@@ -46,7 +49,7 @@ func (h *Handle) Complete(ctx context.Context) error {
 		}
 	default:
 		g.staging.unmark(t)
-		return t.settle(t.routes, g.await(ctx, g.own, nil))
+		return t.settle(t.routes, g.await(ctx, g.own, unwrap(t.words), nil))
 	}
 	g.staging.unmark(t)
 	return nil
@@ -156,8 +159,14 @@ func (q *staging) join(stream *gpu.Stream) error {
 	return nil
 }
 
-func (q *staging) forget(t *table) error {
-	q.unmark(t)
+// forget leaves a call pending, so that Complete cannot report it as done.
+func (g *Group) forget(t *table) error {
+	pending := t.pending
+	if pending && g.device == nil {
+		g.faults.abandon(<-t.result)
+	}
+	g.staging.unmark(t)
+	t.pending = pending
 	return closeMarks(t.end)
 }
 

@@ -15,7 +15,7 @@ func medium(r *rank, mode ep.Config) ep.Config {
 }
 
 func TestAGraphFollowsTheRoutingOfEachReplay(t *testing.T) {
-	worlds.Each(t, gpuWorlds, 3, func(r *rank) {
+	worlds.Each(t, with(gpuWorlds, cardProcesses, cardSpan), 3, func(r *rank) {
 		for i, mode := range modes {
 			c := medium(r, mode)
 			l := newLayer(r, c)
@@ -61,7 +61,7 @@ func (l *layer) copyAll(pairs [][2]tutti.Buffer) {
 
 // Two micro-batches overlap, as in decoding: one's experts run while the other's tokens travel.
 func TestStagedCallsOfTwoHandlesOverlap(t *testing.T) {
-	worlds.Each(t, allWorlds, 3, func(r *rank) {
+	worlds.Each(t, with(allWorlds, cardProcesses), 3, func(r *rank) {
 		for _, mode := range modes[2:] {
 			c := medium(r, mode)
 			l := newLayer(r, c)
@@ -102,14 +102,15 @@ func TestAStartDoesNotWaitForOtherRanks(t *testing.T) {
 
 func TestAStepAllocatesNothing(t *testing.T) {
 	worlds.Each(t, []world{hostProcesses, spanProcesses, cardProcesses}, 2, func(r *rank) {
-		for _, mode := range modes[1:3] {
+		for i, mode := range modes[:3] {
 			c := medium(r, mode)
-			c.FP8 = ep.E4M3
+			c.FP8, c.Masking = ep.E4M3, i == 0
 			l := newLayer(r, c)
 			trial := l.newTrial(c, problemOf(r, c, moe.Random, 0), 0)
 			b, answers := trial.batch(), trial.answers(l.Shapes().Rows)
 			step := func() {
-				for _, err := range [...]error{l.StartDispatch(r.Ctx, l.out.Received, b), l.Complete(r.Ctx), l.settle(l.Combine(r.Ctx, l.out.Combined, answers))} {
+				_, routed := l.Route(r.Ctx, b.Experts, b.Weights)
+				for _, err := range [...]error{routed, l.StartDispatch(r.Ctx, l.out.Received, b), l.Complete(r.Ctx), l.settle(l.Combine(r.Ctx, l.out.Combined, answers))} {
 					if err != nil {
 						r.OK(err)
 					}

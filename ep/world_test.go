@@ -52,9 +52,12 @@ var (
 	cardPeers      = world{Name: "card-peers", Card: true, Layout: "peer"}
 	cardNoPeers    = world{Name: "card-nopeers", Card: true, Layout: "host"}
 
-	gpuWorlds = []world{fakeGoroutines, fakeProcesses, fakeSpan, cardGoroutines, cardProcesses, cardSpan}
-	allWorlds = append([]world{host, span}, gpuWorlds...)
+	// Time on a card is scarce, so a test adds its other worlds only where they can show something more.
+	gpuWorlds = []world{fakeGoroutines, fakeProcesses, fakeSpan, cardGoroutines}
+	allWorlds = slices.Concat([]world{host, span}, gpuWorlds)
 )
+
+func with(some []world, more ...world) []world { return slices.Concat(some, more) }
 
 // modes lists every algorithm with every layout.
 var modes = []ep.Config{

@@ -69,4 +69,3 @@ func Failure[E error](t testing.TB, err error, words ...string) E {
 	}
 	return typed
 }
-

@@ -28,8 +28,12 @@ func (t *twin) forEachToken(work func(token)) {
 	}
 	for i, sender := range senders {
 		k := token{sender: int(sender), box: firstOwnBox + i, sheet: t.sheet(int(sender))}
-		for k.index = t.round * t.Chunk; k.index < min((t.round+1)*t.Chunk, k.sheet.Count()); k.index++ {
-			if k.choices = nil; !t.faulty() {
+		tokens := t.tokens // which in a graph need not be the sheet's
+		if t.p.Relaying != 0 {
+			tokens = k.sheet.Count()
+		}
+		for k.index = t.round * t.Chunk; k.index < min((t.round+1)*t.Chunk, tokens); k.index++ {
+			if k.choices = nil; !t.faulty() && k.index < k.sheet.Count() {
 				k.choices = t.choicesOf(&k)
 			}
 			work(k)

@@ -11,6 +11,7 @@ const (
 	OutOfRange
 	Repeated
 	Overflow
+	Unrouted // only in a table that no routing has been written to
 )
 
 // A Fault is the first thing wrong with a routing. Bad ids come before an overflow.

@@ -76,7 +76,9 @@ func (w World) run(t *testing.T, size int, body func(r *Rank)) {
 	var ranks sync.WaitGroup
 	id := bootstrap.NewID()
 	for i, device := range devices {
-		ranks.Go(func() { (&Rank{TB: t, World: w, Device: device, index: i}).live(bootstrap.FromID(id, i, size), cfg, body) })
+		ranks.Go(func() {
+			(&Rank{TB: t, World: w, Device: device, index: i}).live(bootstrap.FromID(id, i, size), cfg, body)
+		})
 	}
 	ranks.Wait()
 }
