@@ -279,10 +279,12 @@ func TestWaitsForASlowRankAreNoDeadlock(t *testing.T) {
 func TestACycleInDoubtIsWarnedOf(t *testing.T) {
 	sideBySide(t, []world{hostGoroutines}, 2, func(r *rank) {
 		r.exchangeLate(func(r *rank, receive, send func(context.Context) error) {
-			go func() {
+			var wg sync.WaitGroup
+			defer wg.Wait()
+			wg.Go(func() {
 				eventually(r, "the warning", func() bool { return strings.Contains(r.log.String(), "may yet make a call") })
 				r.ok(send(r.ctx))
-			}()
+			})
 			r.ok(receive(r.ctx))
 			equal(r, "the warnings", strings.Count(r.log.String(), "possible deadlock: rank 0 waits in receive from rank 1"), 1)
 		})

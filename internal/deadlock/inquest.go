@@ -48,7 +48,8 @@ func (q *inquest) round(g *graph, own *Report, now func() time.Time) (f finding)
 	}
 	loop := g.cycle(roots, g.stuck(func(of node) bool { return unconfirmed(of) || g.doubt(of) != "" }))
 	if loop == nil {
-		stuck := g.stuck(unconfirmed)
+		// A warning is given once, so it waits until every rank has said what its doubt is.
+		stuck := g.stuck(func(of node) bool { return unconfirmed(of) || (of.kind == program && !g.reports[of.rank].Examined) })
 		if loop = g.cycle(roots, stuck); loop != nil {
 			f.doubt = g.firstDoubt(loop, stuck)
 		}

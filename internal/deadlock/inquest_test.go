@@ -199,7 +199,7 @@ func TestWhatKeepsACycleFromBeingCertain(t *testing.T) {
 		"nobody who waits":        {always: func(r *Report) { r.Calls[0].Waiter = 0 }, want: none},
 		"a wait that may end":     {always: func(r *Report) { r.Calls[0].Expires = true }, want: doubtful},
 		"another thread":          {always: func(r *Report) { r.Doubt = "it has one" }, want: doubtful},
-		"no look for threads yet": {always: func(r *Report) { r.Examined = false }, want: doubtful},
+		"no look for threads yet": {always: func(r *Report) { r.Examined = false }, want: none},
 		"a second thread's wait for a free rank": {
 			always: func(r *Report) {
 				r.Calls = append(r.Calls, Call{Signature: call.Signature{Kind: call.Recv, Root: 2}, Waiter: 2, Unanswered: true})
