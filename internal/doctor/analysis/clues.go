@@ -50,7 +50,9 @@ func (v *view) withCause(f *finding, cause evidence.Clue) *finding {
 		cause.Culprits = nil
 	}
 	disagree := f.verdict == evidence.Mismatch || f.verdict == evidence.Deadlock
-	if disagree && (len(f.culprits) > 0 || len(cause.Culprits) == 0) {
+	// Transfers in wrapped records cannot be paired, so one that a broken link lost may look like a cycle.
+	brokenLink := f.verdict == evidence.Deadlock && cause.Verdict == evidence.Environment
+	if disagree && (len(f.culprits) > 0 || (len(cause.Culprits) == 0 && !brokenLink)) {
 		if cause.Verdict != f.verdict {
 			f.notes = append(f.notes, "The logs also show: "+cause.Summary)
 		}

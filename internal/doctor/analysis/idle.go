@@ -51,7 +51,7 @@ func (v *view) idleRanks(waits []*wait) *finding {
 		f.culprits = append(f.culprits, w.waiting...)
 		f.demote(fmt.Sprintf("Either they all stalled, or %s %s more calls to make than they.", ranks(w.waiting), verb(w.waiting, "has", "have")),
 			"Compare the ranks' numbers of batches. If they are equal, look for what the waited-for ranks share, such as a file system.")
-	case origin == evidence.GlooDump || (origin == evidence.CallLog && !(w.call.transfer() && first.endsInExchange())):
+	case origin == evidence.GlooDump || (origin == evidence.CallLog && (!w.call.transfer() || !first.endsInExchange())):
 		v.doubtIdleness(f, lacking, origin)
 	}
 	return f

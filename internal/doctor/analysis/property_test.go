@@ -110,7 +110,7 @@ func TestTheCulpritIsNamed(t *testing.T) {
 		eachSpec([]jobgen.Fault{fault}, []evidence.Origin{tutti, nccl, gloo}, func(s jobgen.Spec) {
 			s.Step, s.EvalEvery = max(s.Step, 2), 0
 			if s.Ring > 0 {
-				s.Ring, s.Step, s.Steps = 60, s.Step+10, s.Steps+10
+				s.Ring, s.Step, s.Steps = 60, s.Step+10, s.Step+12
 			}
 			c := s.Make()
 			if !c.Hung && (fault != jobgen.Type || c.Voters == 2 && s.PP > 1) {

@@ -71,7 +71,7 @@ func (v *view) tardyRanks() []evidence.Tardy {
 	slices.SortFunc(meetings, func(a, b *meeting) int { return cmp.Compare(b.lagNs, a.lagNs) })
 	tallies := make([]tally, len(v.ranks))
 	for _, m := range meetings {
-		large := meetings[min(max(len(meetings)/20, fewestLags), len(meetings))-1].lagNs
+		large := meetings[min(max(len(meetings)/50, fewestLags), len(meetings))-1].lagNs
 		decided := m.lagNs >= max(m.leastNs, large/10)
 		chance := 1 / float64(len(m.calls))
 		for _, p := range m.calls {

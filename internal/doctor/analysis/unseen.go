@@ -82,8 +82,8 @@ func (v *view) lostAtTheEnd(candidates []int, waits []*wait) *finding {
 	r := &v.ranks[doubtful[0]]
 	last := r.calls[len(r.calls)-1]
 	f := v.blameUnseen(candidates, candidates,
-		fmt.Sprintf("The others stop at %s, which gloo shows as over whether it finished or failed.", last.label()))
-	f.cite(last, "is the last call of "+ranks(doubtful[:1]))
+		fmt.Sprintf("The calls of rank %d end at %s, which gloo shows as over whether it finished or failed.", r.number, last.label()))
+	f.citeEnd(r)
 	f.focus = last.key()
 	if last.form.op == "barrier" && len(waits) == 0 && !v.failed && f.verdict == evidence.Missing {
 		f.demote("The job may well have ended there.", collect(candidates))
