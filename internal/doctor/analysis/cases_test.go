@@ -82,6 +82,7 @@ func TestMismatches(t *testing.T) {
 		{"a tie after three", nccl, script{loop + "ag?", loop + "ar?"}, "mismatch [0] []", "Only earlier steps", nil},
 		{"a tie of pairs", nccl, script{loop + "ar?", loop + "bc?", loop + "ar?", loop + "bc?"}, "mismatch [] [0 1 2 3]", "no majority", nil},
 		{"a barrier", nccl, script{"ar?", "barrier?", "ar?"}, "mismatch [1] []", "operation of call #1", nil},
+		{"a loop left early", gloo, script{"ar ar?", "ar barrier?", "ar ar?"}, "mismatch [1] []", "number of batches", nil},
 		{"skipped", nccl, script{"ar ag? bc? barrier?", "ar ar/9? ag? bc?", "ar ar/9? ag? bc?"}, "mismatch [0] []", "skipped all_reduce #2", nil},
 		{"extra", nccl, script{"ar barrier? ag? bc?", "ar ag? bc?", "ar ag? bc?"}, "mismatch [0] []", "extra call, barrier #2", nil},
 		{"extra at the end", tutti, script{"ar ag?", "ar finished", "ar finished"}, "mismatch [0] []", "extra call", nil},

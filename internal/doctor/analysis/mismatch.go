@@ -172,6 +172,9 @@ func (v *view) judge(d *dispute) *finding {
 	} else if tiebreak != nil {
 		f.detail += " " + tiebreak.String()
 	}
+	if slices.ContainsFunc(d.sides, func(side []position) bool { return side[0].call().Shape.Op == "barrier" }) {
+		f.remedy += " If the barrier follows a loop, check that all ranks have the same number of batches."
+	}
 	if !slices.ContainsFunc(all, func(p position) bool { return !endedQuietly(p) }) {
 		f.detail += " The call ended with no error, so its result is probably wrong."
 	}
