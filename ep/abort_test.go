@@ -30,7 +30,7 @@ func TestAbortGivesUpAStagedCall(t *testing.T) {
 		l := newLayer(r, small(r, modes[2]))
 		defer l.abort()
 		l.stillWorks()
-		if r.Rank() == 1 {
+		if r.OK(r.Barrier(r.Ctx)); r.Rank() == 1 { // or the abort could fail rank 0's last call
 			r.OK(l.StartDispatch(r.Ctx, l.out.Received, batch(r, 2, 0, 1)))
 			l.Abort()
 			equal(r, "whether it is closed", errors.Is(l.Combine(r.Ctx, l.out.Combined, l.out.Tokens), tutti.ErrClosed), true)

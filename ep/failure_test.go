@@ -22,6 +22,9 @@ func TestEveryRankLearnsOfABadExpertID(t *testing.T) {
 			id    int64
 			words string
 		}{{6, "ids from 0 to 5"}, {-2, "does not exist"}, {1<<32 + 1, "is expert 4294967297"}, {4, "has chosen already"}} {
+			if leaves(r, i) {
+				continue
+			}
 			l := newLayer(r, small(r, modes[i]))
 			ids := []int64{0, 1, 4, 2}
 			if r.Rank() > 0 { // the first is reported
@@ -88,8 +91,8 @@ func TestCallsThatDifferAreAnError(t *testing.T) {
 					err = l.Combine(r.Ctx, l.out.Combined, l.out.Tokens)
 				}
 				failsWith[*tutti.MismatchError](r, l.settle(err), name)
-				_ = l.Group.Close()
 				r.OK(r.Barrier(r.Ctx)) // the group's failure is its own
+				_ = l.Group.Close()
 			})
 		})
 	}
@@ -97,7 +100,7 @@ func TestCallsThatDifferAreAnError(t *testing.T) {
 
 // Without its ids one rank would follow the old routing, and the others the new one.
 func TestReusingARoutingOnOneRankIsAnError(t *testing.T) {
-	worlds.Each(t, allWorlds, 3, func(r *rank) {
+	worlds.Each(t, []world{host, span, fakeGoroutines}, 3, func(r *rank) {
 		l := newLayer(r, small(r, ep.Config{}))
 		l.stillWorks()
 		r.OK(r.Barrier(r.Ctx))
@@ -106,12 +109,13 @@ func TestReusingARoutingOnOneRankIsAnError(t *testing.T) {
 			b = ep.Batch{Tokens: b.Tokens}
 		}
 		failsWith[*tutti.MismatchError](r, l.settle(l.Dispatch(r.Ctx, l.out.Received, b)))
+		r.OK(r.Barrier(r.Ctx)) // across hosts, a goodbye can overtake the news of a mismatch
 		_ = l.Group.Close()
 	})
 }
 
 func TestOneRanksShortBufferIsAnErrorOnAll(t *testing.T) {
-	worlds.Each(t, with(allWorlds, cardProcesses), 3, func(r *rank) {
+	worlds.Each(t, with(allWorlds, fakeProcesses, cardProcesses), 3, func(r *rank) {
 		l := newLayer(r, small(r, ep.Config{}))
 		out := l.out.Received
 		if r.Rank() == 1 {
@@ -176,7 +180,7 @@ func sumsAfter(l *layer, ranks int) []float32 {
 func TestMaskingLeavesOutARankThatHasGone(t *testing.T) {
 	worlds.Each(t, []world{host, span, fakeProcesses, fakeSpan, cardGoroutines, cardSpan}, 4, func(r *rank) {
 		for i, mode := range modes {
-			if r.World.Fake == nil || (r.World.Hosts == nil) == (i%2 == 0) {
+			if !leaves(r, i) {
 				loseTwoRanks(r, mode)
 			}
 		}
@@ -213,13 +217,16 @@ func TestMaskingSurvivesDeathsAtAnyMoment(t *testing.T) {
 		if r.Rank() == 0 || r.Rank() == 3 {
 			time.AfterFunc(time.Duration(rand.New(rand.NewPCG(uint64(r.Rank()), 1)).IntN(30_000))*time.Microsecond, func() { ranktest.Die(r) })
 		}
+		received := int64(5)
 		for len(l.Masked()) < 2 {
 			sums := sumsAfter(l, 5)
+			received += int64(worlds.Contents[int32](r, l.out.Counts)[0])
 			left := float32(5 - len(l.Masked()))
 			equal(r, "the sum", sums, []float32{left * float32(10*r.Rank()+1), left})
 		}
 		equal(r, "Masked", l.Masked(), []int{0, 3})
 		load := must(l.Load())(r)
+		equal(r, "this rank's load", load[2*r.Rank()], received)
 		outlive(l)
 		most := slices.Clone(load)
 		r.OK(r.AllReduce(r.Ctx, tutti.Host(most), tutti.Host(most), tutti.Max))

@@ -102,6 +102,26 @@ func TestAbortWithMaskingWaitsForNoRank(t *testing.T) {
 	}
 }
 
+// Rank 1 most likely leaves after the routing, while the tokens move.
+func TestARepeatedRoutingIsCountedOnce(t *testing.T) {
+	worlds.Each(t, []world{host}, 2, func(r *rank) {
+		c := ep.Config{Experts: 2, TopK: 1, Hidden: 4096, MaxTokens: 500, Type: tutti.TypeFloat32, Masking: true}
+		b := ep.Batch{Tokens: tutti.Host(make([]float32, c.MaxTokens*c.Hidden)), Experts: tutti.Host(make([]int64, c.MaxTokens))}
+		for i := range 3 {
+			l := newLayer(r, c)
+			r.OK(r.Barrier(r.Ctx))
+			if r.OK(l.StartDispatch(r.Ctx, l.out.Received, b)); r.Rank() == 0 {
+				r.OK(l.Complete(r.Ctx))
+				want := int64(c.MaxTokens * (2 - len(l.Masked())))
+				equal(r, "the load", must(l.Load())(r), []int64{want, 0})
+			} else {
+				time.Sleep(time.Millisecond << i)
+			}
+			l.abort()
+		}
+	})
+}
+
 func TestMaskingHidesOnlyLosses(t *testing.T) {
 	worlds.Each(t, []world{host}, 2, func(r *rank) {
 		l := newLayer(r, small(r, ep.Config{Masking: true}))

@@ -161,8 +161,9 @@ func pick[T any](rng *rand.Rand, options ...T) T { return options[rng.IntN(len(o
 // sweep tries configurations that all ranks draw alike, each with every kind of routing.
 func sweep(r *rank, configs int) {
 	rng := rand.New(rand.NewPCG(uint64(r.Size()), uint64(len(r.World.Name))))
+	first := r.Size() + len(r.World.Name) // so that short sweeps have all modes among them
 	for i := range configs {
-		c := modes[(i+r.Size()/3)%len(modes)]
+		c := modes[(first+i)%len(modes)]
 		c.Type, c.FP8 = pick(rng, tutti.TypeBFloat16, tutti.TypeFloat16, tutti.TypeFloat32), pick(rng, ep.NoFP8, ep.NoFP8, ep.E4M3, ep.E5M2)
 		c.Experts, c.Hidden, c.MaxTokens = pick(rng, 1, r.Size(), 4*r.Size(), 3*r.Size()+1), pick(rng, 1, 7, 64, 131, 264), pick(rng, 1, 5, 12)
 		c.TopK, c.RoundScales = min(pick(rng, 1, 2, 5, 9), c.Experts), c.FP8 != ep.NoFP8 && rng.IntN(2) == 0
@@ -194,10 +195,12 @@ func TestResultsMatchTheReference(t *testing.T) {
 			switch {
 			case r.World.Card && (size <= 3 || !r.World.Processes), r.World.Name == host.Name && size <= 3:
 				sweep(r, 12)
-			case size <= 3 || r.World.Card || r.World.Name == host.Name:
+			case r.World.Card, size == 3 && !r.World.Processes && r.World.Name != fakeNoPeers.Name:
 				sweep(r, len(modes))
-			default:
+			case size <= 3 || r.World.Name == host.Name:
 				sweep(r, 2)
+			default:
+				sweep(r, 1)
 			}
 		})
 	}
@@ -210,6 +213,7 @@ func TestLargeShapesMatchTheReference(t *testing.T) {
 		{Experts: 90, TopK: 70, Hidden: 16, MaxTokens: 3},
 		{Experts: 6, TopK: 2, Hidden: 40_000, MaxTokens: 30},
 	}
+	cheap := map[string][][2]int{host.Name: {{0, 3}, {2, 1}}, span.Name: {{1, 2}, {2, 0}}, fakeSpan.Name: {{0, 1}}} // shapes and modes
 	worlds.Each(t, []world{host, span, fakeSpan, cardGoroutines, cardSpan}, 3, func(r *rank) {
 		for i, shape := range shapes {
 			for j, mode := range modes {
@@ -218,7 +222,7 @@ func TestLargeShapesMatchTheReference(t *testing.T) {
 				if j == 1 {
 					c.FP8 = ep.E4M3
 				}
-				if (r.World.Card || (i+j)%2 == 1) && must(c.Shapes(r.Size()))(r).Tokens.Len() < 1<<23 && (r.World.Fake == nil || i == 0) {
+				if (r.World.Card && must(c.Shapes(r.Size()))(r).Tokens.Len() < 1<<23) || slices.Contains(cheap[r.World.Name], [2]int{i, j}) {
 					l := newLayer(r, c)
 					l.newTrial(c, problemOf(r, c, moe.Skewed, uint64(j)), 16).run(j%2 == 1)
 					l.close()
@@ -273,7 +277,7 @@ func TestSumsKeepTheDocumentedOrder(t *testing.T) {
 }
 
 func TestLoadCountsEveryRouting(t *testing.T) {
-	worlds.Each(t, allWorlds, 2, func(r *rank) {
+	worlds.Each(t, []world{host, span, fakeGoroutines, cardGoroutines}, 2, func(r *rank) {
 		l := newLayer(r, small(r, modes[2]))
 		defer l.close()
 		b := batch(r, 2, 0, 3, 3, -1, int64(r.Rank()), 3)

@@ -79,6 +79,9 @@ func TestABufferSizedByLocalExpertsIsRefusedAt16Ranks(t *testing.T) {
 func TestAnOverflowGivesEveryRankTheTrueCount(t *testing.T) {
 	worlds.Each(t, allWorlds, 3, func(r *rank) {
 		for i, want := range []ep.OverflowError{{Zone: -1, Rows: 9}, {Zone: -1, Rows: 15}, {Zone: 1, Rows: 9}, {Zone: 0, Rows: 3}} {
+			if leaves(r, i) {
+				continue
+			}
 			c := small(r, modes[i])
 			c.Capacity, want.Capacity, want.Rank = 2, 2, 1
 			l := newLayer(r, c)

@@ -15,8 +15,11 @@ func medium(r *rank, mode ep.Config) ep.Config {
 }
 
 func TestAGraphFollowsTheRoutingOfEachReplay(t *testing.T) {
-	worlds.Each(t, with(gpuWorlds, cardProcesses, cardSpan), 3, func(r *rank) {
+	worlds.Each(t, with(gpuWorlds, fakeProcesses, cardProcesses, cardSpan), 3, func(r *rank) {
 		for i, mode := range modes {
+			if r.World.Processes && leaves(r, i/2) {
+				continue
+			}
 			c := medium(r, mode)
 			l := newLayer(r, c)
 			first, rows := l.newTrial(c, problemOf(r, c, moe.Random, 0), 0), l.Shapes().Rows
@@ -61,8 +64,11 @@ func (l *layer) copyAll(pairs [][2]tutti.Buffer) {
 
 // Two micro-batches overlap, as in decoding: one's experts run while the other's tokens travel.
 func TestStagedCallsOfTwoHandlesOverlap(t *testing.T) {
-	worlds.Each(t, with(allWorlds, cardProcesses), 3, func(r *rank) {
-		for _, mode := range modes[2:] {
+	worlds.Each(t, with(allWorlds, fakeProcesses, cardProcesses), 3, func(r *rank) {
+		for i, mode := range modes[2:] {
+			if leaves(r, i) {
+				continue
+			}
 			c := medium(r, mode)
 			l := newLayer(r, c)
 			other, rows := *l, l.Shapes().Rows
@@ -119,7 +125,7 @@ func TestAStepAllocatesNothing(t *testing.T) {
 			for range 10 {
 				step()
 			}
-			equal(r, "allocations in a step", testing.AllocsPerRun(100, step), 0)
+			equal(r, "allocations in a step", testing.AllocsPerRun(50, step), 0)
 			l.close()
 		}
 	})

@@ -52,12 +52,15 @@ var (
 	cardPeers      = world{Name: "card-peers", Card: true, Layout: "peer"}
 	cardNoPeers    = world{Name: "card-nopeers", Card: true, Layout: "host"}
 
-	// Time on a card is scarce, so a test adds its other worlds only where they can show something more.
-	gpuWorlds = []world{fakeGoroutines, fakeProcesses, fakeSpan, cardGoroutines}
+	// GPU worlds are slow to start, so a test adds the others only where they can show something more.
+	gpuWorlds = []world{fakeGoroutines, fakeSpan, cardGoroutines}
 	allWorlds = slices.Concat([]world{host, span}, gpuWorlds)
 )
 
 func with(some []world, more ...world) []world { return slices.Concat(some, more) }
+
+// leaves reports whether a fake world leaves case i to another: those of one host take the even ones.
+func leaves(r *rank, i int) bool { return r.World.Fake != nil && (i%2 == 0) != (r.World.Hosts == nil) }
 
 // modes lists every algorithm with every layout.
 var modes = []ep.Config{

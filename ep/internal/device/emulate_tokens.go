@@ -147,7 +147,8 @@ func (t *twin) combine() {
 			return
 		}
 		sum, gradients := t.addUp(&k)
-		dst, dstType := []byte(nil), dtype.Float32
+		var dst []byte
+		dstType := dtype.Float32
 		if t.p.Relaying != 0 {
 			var values []float32
 			dst, values = t.parcel(&k, k.choices[0])
@@ -171,7 +172,8 @@ func (t *twin) addUp(k *token) (sum, gradients []float32) {
 	slices.SortStableFunc(k.choices, func(a, b choice) int { return order(a) - order(b) })
 	part := make([]float32, t.Hidden)
 	for i, c := range k.choices {
-		row, rowType, weight := []byte(nil), dtype.Float32, float32(1)
+		var row []byte
+		rowType, weight := dtype.Float32, float32(1)
 		if c.place < 0 {
 			var values []float32
 			row, values = t.parcel(k, c)
