@@ -117,3 +117,15 @@ func TestBuffersAreChecked(t *testing.T) {
 	_, err = tutti.Host(make([]int8, 5)).Split(3, 3)
 	failsWith[*tutti.ArgumentError](t, err, "part 1 needs 3 elements, but 2 of 5 are left")
 }
+
+func TestHostSliceSharesMemoryAndChecksItsType(t *testing.T) {
+	values := []float32{1, 2, 3}
+	part := tutti.HostSlice[float32](tutti.Host(values).Slice(1, 3))
+	part[0] = 5
+	equal(t, "both slices", [][]float32{values, part}, [][]float32{{1, 5, 3}, {5, 3}})
+	equal(t, "the length for the zero Buffer", len(tutti.HostSlice[int64](tutti.Buffer{})), 0)
+	defer func() {
+		equal[any](t, "the panic", recover(), "tutti: HostSlice of a buffer that is not int32 on the host")
+	}()
+	tutti.HostSlice[int32](tutti.Host(values))
+}
