@@ -113,7 +113,7 @@ func (a *attempt) unable(action string, err error) *refusal {
 			r.Problem += ": " + cause.Err.Error()
 		}
 	}
-	r.Problem = fmt.Sprintf("%s on %s could not %s: %.4000s", a.name(a.Rank), hostName(), action, r.Problem)
+	r.Problem = fmt.Sprintf("%s on %s could not %s: %.4000s", a.name(a.Rank), HostName(), action, r.Problem)
 	return r
 }
 

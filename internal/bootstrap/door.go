@@ -74,7 +74,7 @@ func newDoor(socket socketName, token string, a *attempt) (*door, error) {
 // listenTCP takes over the listener, and gives the door's card to whoever connects. Unless the listener
 // is public, that is all: on loopback, no other user gets in, even without a secret.
 func (d *door) listenTCP(listener net.Listener, public bool) {
-	frame := encode(&card{Version: d.opener.version, Host: d.opener.machine, HostName: hostName(), Socket: d.socket})
+	frame := encode(&card{Version: d.opener.version, Host: d.opener.machine, HostName: HostName(), Socket: d.socket})
 	d.listen(listener, func(conn net.Conn) {
 		if d.unproven.Add(1) > maxUnproven { // a rank comes again
 			d.unproven.Add(-1)

@@ -39,7 +39,7 @@ func TestConflictsAcrossMachines(t *testing.T) {
 		"world size: rank 1 has 3":        func(m *Meeting, _ *Config) { m.Size = 3 },
 		"protocol version: rank 1 has 77": func(m *Meeting, _ *Config) { m.version = 77 },
 		`COLOUR: rank 1 has "blue"`:       func(_ *Meeting, cfg *Config) { cfg.Agree = map[string]string{"COLOUR": "blue"} },
-		"rank 1 on " + hostName() + ` could not choose a network interface: the filter "nonesuch"`: func(_ *Meeting, cfg *Config) { cfg.Interface = "nonesuch" },
+		"rank 1 on " + HostName() + ` could not choose a network interface: the filter "nonesuch"`: func(_ *Meeting, cfg *Config) { cfg.Interface = "nonesuch" },
 	} {
 		t.Run(want, func(t *testing.T) {
 			inClusters(t, "far-port", func(t *testing.T, c cluster) {
@@ -78,7 +78,7 @@ func TestFailingCardFailsEveryRank(t *testing.T) {
 					calls = append(calls, c.begin(t, rank, hosts, cfg))
 				}
 				for _, call := range calls {
-					failed[*fault.JoinError](call, fmt.Sprintf("rank %d on %s could not use the network interface lo", odd, hostName()), want)
+					failed[*fault.JoinError](call, fmt.Sprintf("rank %d on %s could not use the network interface lo", odd, HostName()), want)
 				}
 			}
 		})

@@ -18,16 +18,25 @@ type processKey = [16]byte
 var thisProcess = sync.OnceValue(randomKey)
 
 // thisMachine names the machine. It is equal in processes that can reach each other's abstract sockets.
-var thisMachine = sync.OnceValue(func() string {
+var thisMachine = sync.OnceValue(func() string { return Kernel() + "/" + Namespace("net") })
+
+// Kernel names the running kernel. It is equal in all containers of a machine.
+var Kernel = sync.OnceValue(func() string {
 	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
-		return hostName()
+		return HostName()
 	}
-	network, _ := os.Readlink("/proc/self/ns/net") // absent from kernels without namespaces
-	return strings.TrimSpace(string(boot)) + "/" + network
+	return strings.TrimSpace(string(boot))
 })
 
-func hostName() string {
+// Namespace tells this process's namespace of a kind, such as "net", from the kernel's others.
+func Namespace(kind string) string {
+	name, _ := os.Readlink("/proc/self/ns/" + kind) // absent from kernels without namespaces
+	return name
+}
+
+// HostName is for messages only: machines may share one.
+func HostName() string {
 	name, err := os.Hostname()
 	if err != nil {
 		return "an unnamed host"

@@ -112,7 +112,7 @@ func (v portVenue) dial(ctx context.Context, a *attempt) (line, error) {
 	if c.Host != a.machine {
 		return line{}, &fault.JoinError{
 			Problem: fmt.Sprintf("%s is on %s, but the rank 0 at the loopback address %s is on another machine or in another network namespace (%q)",
-				a.name(a.Rank), hostName(), v.Address, c.HostName),
+				a.name(a.Rank), HostName(), v.Address, c.HostName),
 			Remedy: "give every rank an address of rank 0's machine that all of them can reach, in " + v.Source,
 		}
 	}
@@ -154,7 +154,7 @@ func (v portVenue) connect(ctx context.Context, a *attempt) (*net.TCPConn, error
 	dialer := net.Dialer{Timeout: a.limits.silence, Resolver: a.resolver}
 	conn, err := dialer.DialContext(ctx, "tcp", v.Address)
 	if errors.As(err, new(*net.DNSError)) && ctx.Err() == nil {
-		if host, port, _ := net.SplitHostPort(v.Address); a.Rank == 0 || firstLabel(host) == firstLabel(hostName()) {
+		if host, port, _ := net.SplitHostPort(v.Address); a.Rank == 0 || firstLabel(host) == firstLabel(HostName()) {
 			if conn, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort("127.0.0.1", port)); err == nil {
 				return conn.(*net.TCPConn), nil
 			}

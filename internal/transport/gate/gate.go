@@ -33,6 +33,9 @@ const (
 	maxStrangers     = 128
 	strangerPatience = 10 * time.Second
 
+	// maxSeen bounds what a long-lived gate remembers. A hello that is replayed later admits nobody.
+	maxSeen = 1 << 16
+
 	acceptPause = 20 * time.Millisecond // after running out of descriptors
 )
 
@@ -52,6 +55,8 @@ type Gate struct {
 	rank      int
 	addresses []netip.AddrPort
 	global    []int
+
+	answerLimit time.Duration // 0 waits for a rank however long it takes
 
 	mu        sync.Mutex
 	strangers []*net.TCPConn // oldest first
@@ -103,7 +108,7 @@ func (g *Gate) Open(key Key, rank int, addresses []netip.AddrPort, global []int)
 // been handed over stay open. It may be called again, or without Open, but not by a handler.
 func (g *Gate) Close() {
 	g.end()
-	_ = g.listener.Close() // fails only the second time
+	CloseListener(g.listener)
 	g.workers.Wait()
 }
 
@@ -158,6 +163,9 @@ func (g *Gate) firstSight(n nonce) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	first := !g.seen[n]
+	if len(g.seen) == maxSeen {
+		clear(g.seen)
+	}
 	g.seen[n] = true
 	return first
 }

@@ -99,14 +99,23 @@ func (g *Gate) screen(conn *net.TCPConn) (hello, bool) {
 
 // challenge is the rest of the gate's half.
 func (g *Gate) challenge(conn *net.TCPConn, h hello) bool {
-	_ = conn.SetReadDeadline(time.Time{}) // if conn is closed, the write fails too
+	var deadline time.Time
+	if g.answerLimit > 0 {
+		deadline = time.Now().Add(g.answerLimit)
+	}
+	_ = conn.SetReadDeadline(deadline) // if conn is closed, the write fails too
+	return welcome(conn, &g.key, h)
+}
+
+// welcome challenges the caller of a genuine hello, and reports whether it has the key.
+func welcome(conn io.ReadWriter, key *Key, h hello) bool {
 	ours := newNonce()
-	if _, err := conn.Write(append(ours[:], h.prove(&g.key, "welcome", ours)...)); err != nil {
+	if _, err := conn.Write(append(ours[:], h.prove(key, "welcome", ours)...)); err != nil {
 		return false
 	}
 	answer := make([]byte, proofBytes)
 	_, err := io.ReadFull(conn, answer)
-	return err == nil && hmac.Equal(answer, h.prove(&g.key, "answer", ours))
+	return err == nil && hmac.Equal(answer, h.prove(key, "answer", ours))
 }
 
 // greet is the caller's half, but for sending the answer, which it returns.

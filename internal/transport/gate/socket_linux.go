@@ -18,6 +18,17 @@ func readArrived(conn *net.TCPConn, b []byte) (n int) {
 	return max(n, 0)
 }
 
+// CloseListener closes a listener, even if a forked child has a copy of its socket.
+func CloseListener(l interface {
+	net.Listener
+	syscall.Conn
+}) {
+	if raw, err := l.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_RDWR) })
+	}
+	_ = l.Close() // fails only the second time
+}
+
 // limitSYNs has the kernel give up connecting before its retransmissions grow far apart, so that a new
 // attempt soon notices a healed network. A timer of our own would, on a busy machine, also end attempts
 // that have succeeded.

@@ -38,6 +38,15 @@ func detach(conn *net.TCPConn, log *slog.Logger) (socket, error) {
 	return socket(fd), nil
 }
 
+// Detach returns a tuned copy of conn's descriptor, which does not block and which Go's poller does not know.
+func Detach(conn *net.TCPConn, log *slog.Logger) (fd int, err error) {
+	s, err := detach(conn, log)
+	return int(s), err
+}
+
+// CloseGently closes what Detach returned once the peer's kernel has all that was written, or after linger.
+func CloseGently(fd int, linger time.Duration) { closeGently([]socket{socket(fd)}, linger) }
+
 func tune(fd int, sameHost bool) error {
 	// It is not for the kernel to decide that a silent peer is dead.
 	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 0)

@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tutti/tutti/internal/fault"
@@ -35,7 +36,7 @@ type Network struct {
 	context  uintptr // ucp_context_h
 	registry *registry
 	lanes    [transport.NumLanes]lane
-	warnSlow sync.Once
+	slow     atomic.Bool
 
 	stop   chan struct{}
 	tender sync.WaitGroup
@@ -194,10 +195,11 @@ func (n *Network) Close(linger time.Duration) {
 
 func (n *Network) reportPaths(peer int, paths []string) {
 	n.log.Debug("UCX connected", "peer", peer, "paths", paths)
-	if slowPath(paths) {
-		n.warnSlow.Do(func() {
-			n.log.Warn("UCX falls back to TCP, since it has no RDMA path to a peer; check ucx_info -d, UCX_TLS and UCX_NET_DEVICES, or set TUTTI_TRANSPORT=tcp",
-				"peer", peer, "paths", paths)
-		})
+	if slowPath(paths) && !n.slow.Swap(true) {
+		n.log.Warn("UCX falls back to TCP, since it has no RDMA path to a peer; check ucx_info -d, UCX_TLS and UCX_NET_DEVICES, or set TUTTI_TRANSPORT=tcp",
+			"peer", peer, "paths", paths)
 	}
 }
+
+// OverTCP reports whether UCX has found no better path than TCP to some peer.
+func (n *Network) OverTCP() bool { return n.slow.Load() }
