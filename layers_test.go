@@ -14,7 +14,7 @@ var layers = [][]string{
 	{"cmd", "examples"},
 	{"internal/launch", "internal/bench", "internal/dist", "internal/capi", "internal/nccl", "internal/ranktest",
 		"internal/doctor"},
-	{"sim", "ep"},
+	{"sim", "ep", "p2p"},
 	{"."},
 	{"internal/core"},
 	{"internal/host", "internal/gpu", "internal/span"},
@@ -22,7 +22,7 @@ var layers = [][]string{
 		"internal/gossip", "internal/deadlock", "internal/launcher", "internal/tcpstore"},
 	{"mesh", "internal/plan", "internal/call", "internal/dtype", "internal/simd", "internal/cuda", "internal/fault", "internal/settings",
 		"internal/transcript", "internal/netnstest", "internal/debuglog", "internal/dump",
-		"internal/usertext", "internal/perfetto", "internal/browsertest"},
+		"internal/pci", "internal/usertext", "internal/perfetto", "internal/browsertest"},
 }
 
 func layerOf(t *testing.T, dir string) int {

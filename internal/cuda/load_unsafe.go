@@ -2,13 +2,14 @@ package cuda
 
 import (
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"unsafe"
 
 	"github.com/ebitengine/purego"
 	"golang.org/x/sys/unix"
+
+	"github.com/tutti/tutti/internal/pci"
 )
 
 // Load opens and initialises the NVIDIA driver, once per process. It creates no context.
@@ -136,5 +137,5 @@ func describeDevice(ordinal int) (*device, error) {
 }
 
 func pciAddress(domain, bus, slot int) string {
-	return fmt.Sprintf("%04x:%02x:%02x.0", uint32(domain), bus, slot)
+	return pci.Address{Domain: uint32(domain), Bus: uint8(bus), Device: uint8(slot)}.String()
 }

@@ -1,0 +1,174 @@
+package link
+
+import (
+	"io"
+	"os"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/tutti/tutti/internal/transport/shm"
+	"github.com/tutti/tutti/internal/transport/tcp"
+)
+
+const (
+	maxPieces = 1024 // IOV_MAX
+	// maxCallBytes ends the list of pieces for one system call, which a socket would not take whole anyway.
+	maxCallBytes = 1 << 20
+	aheadBytes   = 4 << 10
+)
+
+// A socket is the stream of a Unix or TCP link. Go's poller does not know it, and no call on it blocks.
+type socket struct {
+	link    *Link
+	fd      int
+	ended   int // an eventfd, readable for good once the link has ended
+	in, out side
+
+	ahead []byte // read from the socket, and not yet by the caller; part of room
+	room  [aheadBytes]byte
+}
+
+// A side is the scratch space of the reader or of the writer.
+type side struct {
+	pieces []unix.Iovec
+	polls  [2]unix.PollFd
+}
+
+// useSocket makes fd the link's stream, or closes it.
+func (k *Link) useSocket(fd int) error {
+	ended, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
+	if err != nil {
+		_ = unix.Close(fd)
+		return os.NewSyscallError("eventfd", err)
+	}
+	k.stream = &socket{link: k, fd: fd, ended: ended}
+	return nil
+}
+
+func (s *socket) write(buffers [][]byte) error {
+	var w wait
+	for buffers = advance(buffers, 0); len(buffers) > 0; {
+		if err := s.link.Err(); err != nil {
+			return err
+		}
+		s.out.list(buffers)
+		switch n, errno := s.out.call(unix.SYS_SENDMSG, s.fd, unix.MSG_NOSIGNAL); errno {
+		case 0:
+			s.link.written.Add(uint64(n))
+			buffers, w = advance(buffers, n), wait{}
+		case unix.EAGAIN:
+			s.await(&s.out, unix.POLLOUT, &w)
+		default:
+			return os.NewSyscallError("sendmsg", errno)
+		}
+	}
+	return nil
+}
+
+func (s *socket) read(buffers [][]byte) error {
+	for buffers = advance(buffers, 0); len(buffers) > 0 && len(s.ahead) > 0; {
+		n := copy(buffers[0], s.ahead)
+		s.link.read.Add(uint64(n))
+		buffers, s.ahead = advance(buffers, n), s.ahead[n:]
+	}
+	for w := (wait{}); len(buffers) > 0; {
+		nbytes, whole := s.in.list(buffers)
+		if whole {
+			s.in.add(s.room[:])
+		}
+		switch n, errno := s.in.call(unix.SYS_RECVMSG, s.fd, 0); {
+		case errno == unix.EAGAIN:
+			if w.hopeless(s.link) {
+				return s.link.Err()
+			}
+			s.await(&s.in, unix.POLLIN, &w)
+		case errno != 0:
+			return os.NewSyscallError("recvmsg", errno)
+		case n == 0:
+			return io.EOF
+		default:
+			s.ahead, n = s.room[:max(n-nbytes, 0)], min(n, nbytes)
+			s.link.read.Add(uint64(n))
+			buffers, w = advance(buffers, n), wait{}
+		}
+	}
+	return nil
+}
+
+// await returns when the socket may be ready, or the link has ended. It polls with ppoll, which
+// unlike a read does not take the socket's lock from under the kernel's delivery.
+func (s *socket) await(d *side, event int16, w *wait) {
+	d.polls = [2]unix.PollFd{{Fd: int32(s.fd), Events: event}, {Fd: int32(s.ended), Events: unix.POLLIN}}
+	if w.sawEnd {
+		_, _ = shm.Poll(d.polls[:1], time.Millisecond) // a failure is an early return
+		return
+	}
+	for w.poll() {
+		var now unix.Timespec
+		if n, _, _ := syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&d.polls)), 1, uintptr(unsafe.Pointer(&now)), 0, 0, 0); n != 0 {
+			return
+		}
+	}
+	_, _ = shm.Poll(d.polls[:], time.Hour)
+}
+
+func (s *socket) wake() { _, _ = unix.Write(s.ended, []byte{1, 0, 0, 0, 0, 0, 0, 0}) }
+
+func (s *socket) close(linger time.Duration) {
+	if s.link.Kind == TCP {
+		tcp.CloseGently(s.fd, linger)
+	} else {
+		_ = unix.Close(s.fd)
+	}
+	_ = unix.Close(s.ended)
+}
+
+// list takes as many buffers as suit one call, leaving room for one more, and reports whether that is all.
+func (d *side) list(buffers [][]byte) (nbytes int, whole bool) {
+	for _, b := range buffers {
+		if len(d.pieces) == maxPieces-1 || nbytes >= maxCallBytes {
+			return nbytes, false
+		}
+		d.add(b)
+		nbytes += len(b)
+	}
+	return nbytes, true
+}
+
+// add joins neighbours, since the kernel has a cost for each piece.
+func (d *side) add(b []byte) {
+	if len(b) == 0 {
+		return
+	}
+	if n := len(d.pieces); n > 0 {
+		if last := &d.pieces[n-1]; uintptr(unsafe.Pointer(last.Base))+uintptr(last.Len) == uintptr(unsafe.Pointer(&b[0])) {
+			last.Len += uint64(len(b))
+			return
+		}
+	}
+	d.pieces = append(d.pieces, unix.Iovec{Base: &b[0], Len: uint64(len(b))})
+}
+
+// call moves what was listed. It does not block, so it bypasses the scheduler.
+func (d *side) call(trap uintptr, fd int, flags uintptr) (int, unix.Errno) {
+	message := unix.Msghdr{Iov: &d.pieces[0], Iovlen: uint64(len(d.pieces))}
+	n, _, errno := syscall.RawSyscall(trap, uintptr(fd), uintptr(unsafe.Pointer(&message)), flags|unix.MSG_DONTWAIT)
+	clear(d.pieces) // or they would keep the caller's memory alive
+	d.pieces = d.pieces[:0]
+	return int(n), errno
+}
+
+// advance drops n bytes from the front of buffers, and then any that are empty.
+func advance(buffers [][]byte, n int) [][]byte {
+	for len(buffers) > 0 && n >= len(buffers[0]) {
+		n -= len(buffers[0])
+		buffers = buffers[1:]
+	}
+	if n > 0 {
+		buffers[0] = buffers[0][n:]
+	}
+	return buffers
+}
