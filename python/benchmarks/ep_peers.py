@@ -46,11 +46,19 @@ class Permutation:
         self.weighted_sum = weighted_sum
         self.ids = torch.arange(options.experts + 1, dtype=torch.int32, device=device)
         self.positions = torch.arange(experts.numel(), device=device)
+        self.buffers: dict[str, Tensor] = {}
+
+    def buffer(self, name: str, rows: int) -> Tensor:
+        """Return the same memory in every step, as Tutti's caller has. Fresh pages would cost more than the work."""
+        if name not in self.buffers or len(self.buffers[name]) < rows:
+            self.buffers[name] = self.tokens.new_empty(rows, self.tokens.shape[1])
+        return self.buffers[name][:rows]
 
     def dispatch(self) -> None:
         ascending, self.order = self.experts.flatten().sort(stable=True)
         self.counts = torch.searchsorted(ascending, self.ids).diff()
-        self.rows = self.tokens.index_select(0, self.order // self.experts.shape[1])
+        sources = self.order // self.experts.shape[1]
+        self.rows = torch.index_select(self.tokens, 0, sources, out=self.buffer("sorted", len(sources)))
 
     def combine(self) -> None:
         self.unpermute(self.rows)
@@ -87,20 +95,19 @@ class Exchange(Permutation):
         self.sent, self.received = (
             torch.stack([sending, self.counts]).view(2, dist.get_world_size(), -1).sum(2).tolist()
         )
-        self.rows = exchange(self.rows, self.received, self.sent)
+        self.rows = self.exchange("arrived", self.received, self.sent)
 
     def combine(self) -> None:
-        self.unpermute(exchange(self.rows, self.sent, self.received))
+        self.unpermute(self.exchange("sorted", self.sent, self.received))
+
+    def exchange(self, into: str, receives: list[int], sends: list[int]) -> Tensor:
+        arrived = self.buffer(into, sum(receives))
+        dist.all_to_all_single(arrived, self.rows, receives, sends)
+        return arrived
 
     def owners(self) -> Tensor:
         ranks = dist.get_world_size()
         return super().owners().view(ranks, -1)[dist.get_rank()].repeat(ranks)
-
-
-def exchange(rows: Tensor, receives: list[int], sends: list[int]) -> Tensor:
-    arrived = rows.new_empty(sum(receives), rows.shape[1])
-    dist.all_to_all_single(arrived, rows, receives, sends)
-    return arrived
 
 
 class Clock:
