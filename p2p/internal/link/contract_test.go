@@ -149,7 +149,7 @@ func TestSteadyTrafficAllocatesNothing(t *testing.T) {
 	eachKind(t, func(t *testing.T, kind Kind) {
 		a, b := pair(t, kind)
 		served := start(func() error { return serve(b) })
-		request := newRequester(a, 64<<10)
+		request := newRequester(t, a, 64<<10)
 		once := func() {
 			if err := request(); err != nil {
 				t.Fatal(err)
@@ -159,7 +159,7 @@ func TestSteadyTrafficAllocatesNothing(t *testing.T) {
 			once()
 		}
 		ranktest.Equal(t, "allocations", testing.AllocsPerRun(200, once), 0)
-		a.Close()
+		a.Leave()
 		wantError(t, "the server", await(t, "the server", served), ErrClosed)
 	})
 }

@@ -107,8 +107,10 @@ func (h *handshake) call(service gate.Service) (*net.TCPConn, error) {
 		return conn, nil
 	case !errors.Is(err, gate.ErrRefused):
 		return nil, fmt.Errorf("cannot reach %v: %w", to.TCP, err)
-	case to.TCP.Addr().IsLoopback() && to.Host != l.address.Host:
-		return nil, fmt.Errorf("%w; or it is on another host, and its TUTTI_INTERFACE lets it listen only at %v", ErrAbsent, to.TCP)
 	}
-	return nil, fmt.Errorf("%w: nothing at %v knows its key", ErrAbsent, to.TCP)
+	err = fmt.Errorf("%w: nothing at %v knows its key", ErrAbsent, to.TCP)
+	if to.TCP.Addr().IsLoopback() && to.Host != l.address.Host {
+		err = fmt.Errorf("%w (if it runs on another host, it must not listen on loopback: check its TUTTI_INTERFACE)", err)
+	}
+	return nil, err
 }

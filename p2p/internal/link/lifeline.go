@@ -69,6 +69,7 @@ func (k *Link) tell(notice []byte) {
 func (k *Link) watch(ourLimit, theirLimit time.Duration) {
 	k.watchers.Go(func() {
 		err := k.listen(ourLimit)
+		k.deaf.Store(true)
 		k.end(&ending{err: err})
 		if k.Kind == Unix && (errors.Is(err, ErrClosed) || k.process.awaitEnd(k.closing)) {
 			close(k.gone)
@@ -112,6 +113,7 @@ func (k *Link) listen(limit time.Duration) error {
 			case end:
 				var e *ending
 				if e, err = readEnd(k.lifeline); err == nil {
+					k.deaf.Store(true)
 					k.end(e)
 				}
 			default:

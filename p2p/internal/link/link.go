@@ -55,6 +55,7 @@ type Link struct {
 	written, read atomic.Uint64 // stored by the stream
 
 	ending      atomic.Pointer[ending]
+	deaf        atomic.Bool // the peer is known to read no more
 	ended, gone chan struct{}
 	closing     chan struct{}
 	leaveOnce   sync.Once
@@ -75,7 +76,7 @@ type stream interface {
 // An ending is why a link has ended.
 type ending struct {
 	err     error
-	ours    bool   // this side chose it, so it reads no more, and the peer may still
+	ours    bool   // this side chose it, so it reads no more
 	written uint64 // what the peer says that it wrote
 }
 
@@ -165,7 +166,7 @@ func (k *Link) Close() {
 	k.closeOnce.Do(func() {
 		k.Leave()
 		close(k.closing)
-		if k.ending.Load().ours {
+		if !k.deaf.Load() {
 			k.free(linger)
 		} else {
 			k.free(0)

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"testing"
@@ -29,7 +30,20 @@ func serve(k *Link) error {
 }
 
 // newRequester returns a function that makes one request of serve, and waits for its answer.
-func newRequester(k *Link, nbytes int) func() error {
+func newRequester(t testing.TB, k *Link, nbytes int) func() error {
+	answers := make(chan error, 1)
+	go func() {
+		defer close(answers)
+		for answer, list := make([]byte, headerBytes), make([][]byte, 1); k.Err() == nil; {
+			list[0] = answer
+			answers <- k.Read(list)
+		}
+	}()
+	t.Cleanup(func() {
+		k.Break(nil)
+		for range answers { //nolint:revive // only their end matters
+		}
+	})
 	header, payload, list := make([]byte, headerBytes), noise(0, nbytes), make([][]byte, 2)
 	binary.LittleEndian.PutUint32(header, uint32(nbytes))
 	k.Hold(payload)
@@ -38,12 +52,12 @@ func newRequester(k *Link, nbytes int) func() error {
 		if err := k.Write(list); err != nil {
 			return err
 		}
-		list[0] = header
-		return k.Read(list[:1])
+		return cmp.Or(<-answers, k.Err())
 	}
 }
 
-// BenchmarkRequest has one request in flight to another process.
+// BenchmarkRequest has one request in flight to another process. As in an endpoint, a goroutine of its
+// own reads the answers.
 func BenchmarkRequest(b *testing.B) {
 	for _, kind := range []Kind{Unix, TCP, UCX} {
 		for _, nbytes := range []int{0, 64 << 10, 1 << 20} {
@@ -53,7 +67,7 @@ func BenchmarkRequest(b *testing.B) {
 				}
 				p, k := meetPeer(b, kind)
 				p.order("serve")
-				request := newRequester(k, nbytes)
+				request := newRequester(b, k, nbytes)
 				b.SetBytes(int64(nbytes))
 				for b.Loop() {
 					if err := request(); err != nil {
