@@ -33,13 +33,16 @@ func pollSleep(fds *unix.PollFd, count int, timeout *unix.Timespec) (uintptr, sy
 	return n, errno
 }
 
-// The runtime keeps these two for outside use: go.dev/issue/67401.
+// The runtime keeps these for outside use: go.dev/issue/67401.
 
 //go:linkname entersyscallblock runtime.entersyscallblock
 func entersyscallblock()
 
 //go:linkname exitsyscall runtime.exitsyscall
 func exitsyscall()
+
+//go:linkname goyield runtime.goyield
+func goyield()
 
 // Poll waits at most limit for an event on one of fds, and returns how many have one.
 func Poll(fds []unix.PollFd, limit time.Duration) (int, error) {
@@ -58,3 +61,7 @@ func Poll(fds []unix.PollFd, limit time.Duration) (int, error) {
 
 // Yield offers this thread's core to another thread.
 func Yield() { _, _, _ = syscall.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
+
+// YieldGoroutine runs the goroutines that wait for this thread. Unlike runtime.Gosched, it wakes no
+// other thread, which takes microseconds and a core.
+func YieldGoroutine() { goyield() }

@@ -98,21 +98,15 @@ func (s *socket) read(buffers [][]byte) error {
 	return nil
 }
 
-// await returns when the socket may be ready, or the link has ended. It polls with ppoll, which
-// unlike a read does not take the socket's lock from under the kernel's delivery.
+// await returns when the socket may be ready, or the link has ended.
 func (s *socket) await(d *side, event int16, w *wait) {
 	d.polls = [2]unix.PollFd{{Fd: int32(s.fd), Events: event}, {Fd: int32(s.ended), Events: unix.POLLIN}}
-	if w.sawEnd {
+	switch {
+	case w.sawEnd:
 		_, _ = shm.Poll(d.polls[:1], time.Millisecond) // a failure is an early return
-		return
+	case !w.poll():
+		_, _ = shm.Poll(d.polls[:], time.Hour)
 	}
-	for w.poll() {
-		var now unix.Timespec
-		if n, _, _ := syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&d.polls)), 1, uintptr(unsafe.Pointer(&now)), 0, 0, 0); n != 0 {
-			return
-		}
-	}
-	_, _ = shm.Poll(d.polls[:], time.Hour)
 }
 
 func (s *socket) wake() { _, _ = unix.Write(s.ended, []byte{1, 0, 0, 0, 0, 0, 0, 0}) }

@@ -1,43 +1,31 @@
 package link
 
 import (
-	"runtime"
 	"time"
 
 	"github.com/tutti/tutti/internal/transport/shm"
 )
 
-var (
-	// pollFor is how long a stream is polled after its last progress. A sleeper takes tens of
-	// microseconds to wake, which is as long as a whole request and its reply.
-	pollFor = 200 * time.Microsecond
-	// turn is how often a poller lets other goroutines run. That may wake a thread, so it is not done
-	// at every look.
-	turn = 50 * time.Microsecond
-)
+// pollFor is how long a stream is polled after its last progress. A sleeper takes tens of microseconds
+// to wake, which is as long as a whole request and its reply.
+const pollFor = 200 * time.Microsecond
 
 // A wait paces one Read or Write between its looks at a stream. Progress resets it to zero.
 type wait struct {
-	start    time.Time
-	nextTurn time.Duration
-	sawEnd   bool
+	start  time.Time
+	sawEnd bool
 }
 
-// poll reports whether it is too early to sleep, and then lets others run.
+// poll reports whether it is too early to sleep, and then lets others run: first the goroutine that the
+// last frame has woken, and then the peer, if it has no other core.
 func (w *wait) poll() bool {
 	if w.start.IsZero() {
 		w.start = time.Now()
-	}
-	waited := time.Since(w.start)
-	switch {
-	case waited >= pollFor:
+	} else if time.Since(w.start) >= pollFor {
 		return false
-	case waited >= w.nextTurn: // at once at first, for the goroutine that the last frame has woken
-		w.nextTurn = waited + turn
-		runtime.Gosched()
-	default:
-		shm.Yield()
 	}
+	shm.YieldGoroutine()
+	shm.Yield()
 	return true
 }
 
