@@ -104,7 +104,7 @@ func (g *Gate) challenge(conn *net.TCPConn, h hello) bool {
 		deadline = time.Now().Add(g.answerLimit)
 	}
 	_ = conn.SetReadDeadline(deadline) // if conn is closed, the write fails too
-	return welcome(conn, &g.key, h)
+	return welcome(conn, &g.key, h) && conn.SetReadDeadline(time.Time{}) == nil
 }
 
 // welcome challenges the caller of a genuine hello, and reports whether it has the key.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -147,6 +148,9 @@ func TestUnmappedMemoryBreaksTheLink(t *testing.T) {
 
 func TestSteadyTrafficAllocatesNothing(t *testing.T) {
 	eachKind(t, func(t *testing.T, kind Kind) {
+		if build, _ := debug.ReadBuildInfo(); kind == UCX && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+			t.Skip("the race detector empties purego's pools")
+		}
 		a, b := pair(t, kind)
 		served := start(func() error { return serve(b) })
 		request := newRequester(t, a, 64<<10)

@@ -164,3 +164,14 @@ func TestUCXSaysWhenItHasOnlyTCP(t *testing.T) {
 	wantPath(t, b, UCX, true, "no path to it but TCP")
 	wantCarries(t, a, b)
 }
+
+func TestUCXWithoutAPathFallsBack(t *testing.T) {
+	needUCX(t)
+	warmUCX(t)
+	leaveNoFiles(t)
+	t.Setenv("UCX_TLS", "self")
+	a, b := connect(t, listen(t, settingsFor(UCX, "a"), ""), listen(t, settingsFor(UCX, "b"), ""))
+	wantPath(t, a, TCP, true, "UCX failed")
+	wantPath(t, b, TCP, true, "UCX failed")
+	wantCarries(t, a, b)
+}

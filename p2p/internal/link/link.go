@@ -53,6 +53,7 @@ type Link struct {
 	process  process
 
 	written, read atomic.Uint64 // stored by the stream
+	readErr       error         // the reader's; for good, since a failed Read has lost its place in the stream
 
 	ending      atomic.Pointer[ending]
 	deaf        atomic.Bool // the peer is known to read no more
@@ -95,7 +96,10 @@ func (k *Link) Read(buffers [][]byte) error {
 	if e := k.ending.Load(); e != nil && e.ours {
 		return e.err
 	}
-	return k.explain(k.stream.read(buffers))
+	if k.readErr == nil {
+		k.readErr = k.explain(k.stream.read(buffers))
+	}
+	return k.readErr
 }
 
 // Moved counts the bytes written and read so far, also within calls that have not returned.
