@@ -3,6 +3,7 @@ package cpu
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/tutti/tutti/ep/internal/routing"
 	"github.com/tutti/tutti/internal/call"
@@ -32,6 +33,7 @@ func newSums(g *routing.Geometry) sums {
 }
 
 func (m *Mover) combineRound(ctx context.Context) error {
+	m.stores.begin(m.round, m.rounds, time.Since(m.made))
 	parcelBytes := m.Inbound().Bytes
 	for sender, keeper := range m.Keeper {
 		if keeper == m.Rank || m.Masked(sender) {
@@ -40,9 +42,9 @@ func (m *Mover) combineRound(ctx context.Context) error {
 		for index, end := m.chunk(sender); index < end; index++ {
 			parcel := m.shelf(m.Rank, sender)[index%m.Chunk*parcelBytes:]
 			if rows := m.ownRows(sender, index, parcel); len(rows) == 1 {
-				m.copyTerm(parcel, rows[0])
+				m.copyTerm(parcel, rows[0], m.stores.streaming)
 			} else if len(rows) > 1 {
-				m.addUp(parcel, true, rows, false)
+				m.addUp(parcel, true, rows, m.stores.streaming)
 			}
 		}
 	}

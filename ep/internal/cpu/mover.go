@@ -8,6 +8,7 @@ package cpu
 
 import (
 	"context"
+	"time"
 
 	"github.com/tutti/tutti/ep/internal/routing"
 	"github.com/tutti/tutti/internal/call"
@@ -52,12 +53,15 @@ type Mover struct {
 	boxes   []byte
 	fault   routing.Fault
 	load    []int64
+	made    time.Time
 
 	// The current step.
 	step      routing.Step
 	sheets    []routing.Sheet
 	placement routing.Placement
 	round     int
+	rounds    int
+	stores    storeChooser
 	streaming bool
 
 	transfers core.Group
@@ -70,6 +74,7 @@ func New(g *routing.Geometry, islandOf []int) *Mover {
 	return &Mover{
 		Geometry: g, layout: g.Layout(), counter: routing.NewCounter(g, islandOf), load: make([]int64, g.Experts),
 		shelves: make([][]byte, g.Ranks), sheets: make([]routing.Sheet, g.Ranks), buffers: make([]call.Buffer, g.Ranks), sums: newSums(g),
+		made: time.Now(),
 	}
 }
 
@@ -161,7 +166,7 @@ func (m *Mover) inRounds(ctx context.Context, round func(*Mover, context.Context
 	for i := range m.sheets {
 		most = max(most, m.sheets[i].Count())
 	}
-	for m.round = 0; m.round < m.Rounds(most); m.round++ {
+	for m.round, m.rounds = 0, m.Rounds(most); m.round < m.rounds; m.round++ {
 		if err := round(m, ctx); err != nil {
 			return err
 		}

@@ -33,9 +33,9 @@ func (m *Mover) copyRow(dst, src []byte, streaming bool) {
 }
 
 // copyTerm copies a term that is a row of the tokens' type, without its weight.
-func (m *Mover) copyTerm(dst []byte, src simd.Term) {
+func (m *Mover) copyTerm(dst []byte, src simd.Term, streaming bool) {
 	nbytes := m.Hidden * m.Type.Size()
-	m.kernels.Copy(start(dst[:nbytes]), src.Data, nbytes, false)
+	m.kernels.Copy(start(dst[:nbytes]), src.Data, nbytes, streaming)
 }
 
 func (m *Mover) quantize(dst, scales, src []byte) {
