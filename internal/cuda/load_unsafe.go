@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"errors"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -17,6 +18,8 @@ import (
 func Load() (Driver, error) { return loadOnce() }
 
 var loadOnce = sync.OnceValues(func() (Driver, error) {
+	runtime.LockOSThread() // dlerror belongs to the thread
+	defer runtime.UnlockOSThread()
 	library, err := purego.Dlopen("libcuda.so.1", purego.RTLD_NOW|purego.RTLD_LOCAL)
 	if err != nil {
 		return nil, noDriver(err)

@@ -3,6 +3,7 @@ package ucx
 import (
 	"fmt"
 	"os"
+	"runtime"
 	"sync"
 	"unsafe"
 
@@ -71,6 +72,8 @@ func load(path string) (*library, error) {
 
 // bind checks the version first, so that an old library is reported as old and not as broken.
 func bind(path string) (*library, error) {
+	runtime.LockOSThread() // dlerror belongs to the thread
+	defer runtime.UnlockOSThread()
 	// As it loads, UCX would take SIGSEGV, which Go needs for its panics, and SIGHUP.
 	defer override("UCX_ERROR_SIGNALS", "")()
 	defer override("UCX_DEBUG_SIGNO", "0")()
