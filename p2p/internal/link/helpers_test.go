@@ -23,6 +23,7 @@ func TestMain(m *testing.M) {
 	if role := os.Getenv(roleVariable); role != "" {
 		playPeer(role)
 	}
+	time.Sleep(time.Microsecond) // Go's poller opens its descriptors for the first timer, before any are counted
 	goleak.VerifyTestMain(m)
 }
 
