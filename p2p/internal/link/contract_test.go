@@ -153,7 +153,7 @@ func TestSteadyTrafficAllocatesNothing(t *testing.T) {
 		}
 		a, b := pair(t, kind)
 		served := start(func() error { return serve(b) })
-		request := newRequester(t, a, 64<<10)
+		request := newRequester(a, 64<<10, answerReader(a))
 		once := func() {
 			if err := request(); err != nil {
 				t.Fatal(err)

@@ -113,7 +113,7 @@ func TestAnotherUserGetsTCP(t *testing.T) {
 	k := listen(t, settingsFor(Unix, ""), "").dial(t, p.address)
 	wantPath(t, k, TCP, true, "this host", "different users")
 	p.order("serve")
-	wantError(t, "a request", newRequester(t, k, 100)(), nil)
+	wantError(t, "a request", newRequester(k, 100, answerReader(k))(), nil)
 }
 
 func TestAnotherContainerGetsTCP(t *testing.T) {

@@ -29,14 +29,19 @@ func serve(k *Link) error {
 	}
 }
 
-// newRequester returns a function that makes one request of serve, and waits for its answer.
-func newRequester(t testing.TB, k *Link, nbytes int) func() error {
-	answers := make(chan error, 1)
+// answerReader returns a function that reads the next answer of serve.
+func answerReader(k *Link) func() error {
+	answer, list := make([]byte, headerBytes), make([][]byte, 1)
+	return func() error { list[0] = answer; return k.Read(list) }
+}
+
+// relayed is answerReader through another goroutine.
+func relayed(t testing.TB, k *Link) func() error {
+	answers, read := make(chan error, 1), answerReader(k)
 	go func() {
 		defer close(answers)
-		for answer, list := make([]byte, headerBytes), make([][]byte, 1); k.Err() == nil; {
-			list[0] = answer
-			answers <- k.Read(list)
+		for k.Err() == nil {
+			answers <- read()
 		}
 	}()
 	t.Cleanup(func() {
@@ -44,6 +49,11 @@ func newRequester(t testing.TB, k *Link, nbytes int) func() error {
 		for range answers { //nolint:revive // only their end matters
 		}
 	})
+	return func() error { return cmp.Or(<-answers, k.Err()) }
+}
+
+// newRequester returns a function that makes one request of serve, and waits for its answer.
+func newRequester(k *Link, nbytes int, answer func() error) func() error {
 	header, payload, list := make([]byte, headerBytes), noise(0, nbytes), make([][]byte, 2)
 	binary.LittleEndian.PutUint32(header, uint32(nbytes))
 	k.Hold(payload)
@@ -52,29 +62,35 @@ func newRequester(t testing.TB, k *Link, nbytes int) func() error {
 		if err := k.Write(list); err != nil {
 			return err
 		}
-		return cmp.Or(<-answers, k.Err())
+		return answer()
 	}
 }
 
-// BenchmarkRequest has one request in flight to another process. As in an endpoint, a goroutine of its
-// own reads the answers.
+// BenchmarkRequest has one request in flight to another process. The requester reads the answer itself,
+// or sleeps until another goroutine has.
 func BenchmarkRequest(b *testing.B) {
 	for _, kind := range []Kind{Unix, TCP, UCX} {
-		for _, nbytes := range []int{0, 64 << 10, 1 << 20} {
-			b.Run(fmt.Sprintf("%v/%dKiB", kind, nbytes>>10), func(b *testing.B) {
-				if kind == UCX {
-					needUCX(b)
-				}
-				p, k := meetPeer(b, kind)
-				p.order("serve")
-				request := newRequester(b, k, nbytes)
-				b.SetBytes(int64(nbytes))
-				for b.Loop() {
-					if err := request(); err != nil {
-						b.Fatal(err)
+		for _, nbytes := range []int{64 << 10, 1 << 20} {
+			for _, reader := range []string{"itself", "another"} {
+				b.Run(fmt.Sprintf("%v/%dKiB/%s", kind, nbytes>>10, reader), func(b *testing.B) {
+					if kind == UCX {
+						needUCX(b)
 					}
-				}
-			})
+					p, k := meetPeer(b, kind)
+					p.order("serve")
+					answer := answerReader(k)
+					if reader == "another" {
+						answer = relayed(b, k)
+					}
+					request := newRequester(k, nbytes, answer)
+					b.SetBytes(int64(nbytes))
+					for b.Loop() {
+						if err := request(); err != nil {
+							b.Fatal(err)
+						}
+					}
+				})
+			}
 		}
 	}
 }
