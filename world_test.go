@@ -152,7 +152,7 @@ func simulate(t *testing.T, cfg cudafake.Config, ranks []*rank, perProcess int) 
 	simulating.Lock()
 	cfg.Kernel = emulate
 	machine := ranktest.NewMachine(cfg)
-	for i, seat := range machine.Seats(t, len(ranks), perProcess) {
+	for i, seat := range machine.Seats(t, len(ranks), perProcess, perProcess > 1) {
 		ranks[i].fake, ranks[i].engine, ranks[i].dev = seat.Process, machine.Engine, (*tutti.Device)(seat.Device)
 	}
 	return func() {

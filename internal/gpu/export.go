@@ -11,12 +11,7 @@ import (
 // An exporter is the registration cache's way to an engine.
 type exporter struct{ *client }
 
-func (e exporter) Locate(addr uint64) (regcache.Segment, bool) {
-	cur := e.device.context.Enter()
-	defer cur.Exit()
-	a, err := cur.Describe(cuda.Ptr(addr))
-	return regcache.Segment{ID: a.ID, Base: uint64(a.Base), Size: a.Size}, err == nil && a.Kind != cuda.Unknown
-}
+func (e exporter) Locate(addr uint64) (regcache.Segment, bool) { return e.device.SegmentAt(addr) }
 
 func (e exporter) Register(key uint64, segments []regcache.Segment) error {
 	cur := e.device.context.Enter()

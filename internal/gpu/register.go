@@ -67,9 +67,7 @@ func (m *Member) Expose(ctx context.Context, window int, b call.Buffer) (conceal
 // admit looks up a GPU buffer and binds the member to its GPU.
 func (m *Member) admit(op string, b call.Buffer) (cuda.MemoryKind, []regcache.Segment, error) {
 	d := b.Device.(*Device)
-	cur := d.context.Enter()
-	defer cur.Exit()
-	kind, segments, err := d.locate(cur, op, &b, nil)
+	kind, segments, err := d.Locate(op, b)
 	if err == nil {
 		err = m.bind(op, d)
 	}

@@ -13,6 +13,7 @@ package gpu
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"sync"
 
 	"github.com/tutti/tutti/internal/cuda"
@@ -23,8 +24,9 @@ import (
 
 // A Runtime is one process's use of a driver.
 type Runtime struct {
-	driver      cuda.Driver
-	startEngine func(listener wire.Socket) error
+	driver       cuda.Driver
+	startEngine  func(listener wire.Socket) error
+	addressSpace uint64
 
 	mu       sync.Mutex
 	devices  map[int]*Device
@@ -33,7 +35,7 @@ type Runtime struct {
 
 // NewRuntime returns a runtime that calls startEngine when its job has no engine yet.
 func NewRuntime(driver cuda.Driver, startEngine func(listener wire.Socket) error) *Runtime {
-	return &Runtime{driver: driver, startEngine: startEngine, devices: map[int]*Device{}, meetings: map[uint64]*meeting{}}
+	return &Runtime{driver: driver, startEngine: startEngine, addressSpace: rand.Uint64(), devices: map[int]*Device{}, meetings: map[uint64]*meeting{}}
 }
 
 var system = sync.OnceValues(func() (*Runtime, error) {

@@ -53,15 +53,15 @@ type Seat struct {
 }
 
 // Seats starts processes for a job, and deals the machine's GPUs to its ranks. Each process numbers
-// them its own way, as under CUDA_VISIBLE_DEVICES.
-func (m *Machine) Seats(t testing.TB, ranks, perProcess int) []Seat {
+// them its own way, as under CUDA_VISIBLE_DEVICES, and without seeAll has only the first.
+func (m *Machine) Seats(t testing.TB, ranks, perProcess int, seeAll bool) []Seat {
 	seats := make([]Seat, ranks)
 	for first := 0; first < ranks; first += perProcess {
 		visible := make([]int, m.gpus)
 		for ordinal := range visible {
 			visible[ordinal] = (first + ordinal) % m.gpus
 		}
-		if perProcess == 1 {
+		if !seeAll {
 			visible = visible[:1]
 		}
 		process, runtime := m.Start(visible...)

@@ -25,6 +25,7 @@ type World struct {
 	Processes bool             // real ones, or simulated ones on a fake machine; otherwise goroutines
 	Card      bool             // the machine's GPU
 	Fake      *cudafake.Config // or simulated GPUs
+	SeeAll    bool             // each simulated process sees every GPU, in an order of its own
 	Layout    string           // TUTTI_GPU_LAYOUT
 	Hosts     []int            // the host of each rank, repeating; nil for one
 }
@@ -69,7 +70,7 @@ func (w World) run(t *testing.T, size int, body func(r *Rank)) {
 		cfg.ProcessOf = func(rank int) int { return rank / perProcess }
 		machine := ranktest.NewMachine(*w.Fake)
 		defer machine.Finish(t)
-		for i, seat := range machine.Seats(t, size, perProcess) {
+		for i, seat := range machine.Seats(t, size, perProcess, w.SeeAll || !w.Processes) {
 			devices[i] = (*tutti.Device)(seat.Device)
 		}
 	}

@@ -1,0 +1,182 @@
+package p2p
+
+import (
+	"errors"
+	"time"
+
+	"github.com/tutti/tutti/p2p/internal/blocks"
+	"github.com/tutti/tutti/p2p/internal/device"
+	"github.com/tutti/tutti/p2p/internal/hostcopy"
+	"github.com/tutti/tutti/p2p/internal/link"
+)
+
+// move chooses how. A peer's ranges that this side reaches in different ways are all left to the peer.
+func (j *job) move() error {
+	first, served := j.leases[0], false
+	j.remote.Bases = j.remote.Bases[:0]
+	for _, l := range j.leases {
+		served = served || l.address == 0 || l.path.Kind != first.path.Kind
+		j.remote.Bases = append(j.remote.Bases, l.address)
+	}
+	localGPU, remoteGPU := j.regions[0].onGPU(), first.token.OnGPU
+	byKernel := remoteGPU && !served
+	for _, r := range j.regions {
+		byKernel = byKernel && r.forKernels != 0
+	}
+	j.local.Bases = j.local.Bases[:0]
+	for _, r := range j.regions {
+		if byKernel {
+			j.local.Bases = append(j.local.Bases, r.forKernels)
+		} else {
+			j.local.Bases = append(j.local.Bases, r.address)
+		}
+	}
+	if served {
+		return j.moveInFrames()
+	}
+
+	var err error
+	how := hostcopy.Copy{Kernels: j.conn.e.kernels, Checker: j, Outward: j.writes}
+	if j.watchesPeer = first.path.Kind == KernelCopy; j.watchesPeer {
+		how.PID = j.conn.link.PID
+	}
+	if localGPU || remoteGPU {
+		err = j.moveWithGPU(how, byKernel, localGPU != j.writes)
+	} else {
+		dst, src := j.sides()
+		to, from := dst.Start(), src.Start()
+		err = how.Run(&to, &from, j.nbytes)
+	}
+	// Memory that outlives its owner is no proof that the owner saw the transfer out.
+	if j.watchesPeer || remoteGPU {
+		if gone := j.conn.checkPresent(); gone != nil {
+			return gone
+		}
+	}
+	if err != nil && j.watchesPeer && j.ctx.Err() == nil {
+		return j.conn.explain(err)
+	}
+	if err == nil {
+		err = j.conn.Err()
+	}
+	return err
+}
+
+func (c *Conn) checkPresent() error {
+	if !c.users.enter() {
+		return c.Err()
+	}
+	defer c.users.leave()
+	if c.link.Present() {
+		return nil
+	}
+	if err := c.explain(link.ErrDied); c.Err() != nil {
+		return err
+	}
+	return c.end(c.peerError(link.ErrDied))
+}
+
+// explain prefers the end of the connection to what it may have caused: a dying process loses its
+// memory before its sockets.
+func (c *Conn) explain(err error) error {
+	select {
+	case <-c.ended:
+		return c.Err()
+	case <-time.After(300 * time.Millisecond):
+		return c.peerError(errors.Join(errors.New("could not be copied from or to; is all the memory still allocated?"), err))
+	}
+}
+
+// moveWithGPU is for when a side is on a GPU, which with intoGPU is the destination.
+func (j *job) moveWithGPU(how hostcopy.Copy, byKernel, intoGPU bool) (err error) {
+	e := j.conn.e
+	select {
+	case e.launches <- struct{}{}:
+		defer func() { <-e.launches }()
+	case <-j.ctx.Done():
+		return j.conn.interrupted(j.ctx)
+	case <-j.conn.ended:
+		return j.conn.Err()
+	}
+	var lanes [2]*device.Lane
+	defer func() {
+		for _, lane := range lanes {
+			if lane != nil {
+				err = errors.Join(err, lane.Wait())
+				lane.Release()
+			}
+		}
+	}()
+	if lanes[0], err = e.gpu.Lane(); err != nil {
+		return err
+	}
+	if byKernel {
+		return j.launchAll(lanes[0])
+	}
+	if lanes[1], err = e.gpu.Lane(); err != nil {
+		return err
+	}
+	if intoGPU {
+		return j.stageIn(how, lanes)
+	}
+	return j.stageOut(how, lanes)
+}
+
+// launchAll takes one launch, unless the batch is huge.
+func (j *job) launchAll(lane *device.Lane) (err error) {
+	dst, src := j.sides()
+	if j.prepared != nil && j.prepared.blockBytes <= device.MostPickedBytes {
+		dstTable, srcTable, err := j.prepared.tablesFor(j)
+		for at, n := 0, 0; err == nil && at < len(dst.Picks); at += n {
+			if err = j.Check(); err == nil {
+				n, err = lane.BeginPicked(dstTable, srcTable, dst.Picks[at:], src.Picks[at:])
+			}
+		}
+		return err
+	}
+	to, from := dst.Start(), src.Start()
+	for left, n := j.nbytes, uint64(0); err == nil && left > 0; left -= n {
+		if err = j.Check(); err == nil {
+			n, err = lane.Begin(&to, &from, left)
+		}
+	}
+	return err
+}
+
+// stageIn copies a chunk to one lane's staging memory while the other lane's kernel empties its own.
+func (j *job) stageIn(how hostcopy.Copy, lanes [2]*device.Lane) (err error) {
+	dst, src := j.sides()
+	to, from := dst.Start(), src.Start()
+	for left, turn := j.nbytes, 0; err == nil && left > 0; turn ^= 1 {
+		lane, n := lanes[turn], min(left, device.StagingBytes)
+		staging := lane.StagingOnHost(n)
+		if err = lane.Wait(); err == nil {
+			err = how.Run(&staging, &from, n)
+		}
+		if left -= n; err == nil {
+			err = lane.Scatter(&to, n)
+		}
+	}
+	return err
+}
+
+// stageOut is its reverse.
+func (j *job) stageOut(how hostcopy.Copy, lanes [2]*device.Lane) error {
+	dst, src := j.sides()
+	to, from := dst.Start(), src.Start()
+	err := lanes[0].Gather(&from, min(j.nbytes, device.StagingBytes))
+	for left, turn := j.nbytes, 0; err == nil && left > 0; turn ^= 1 {
+		n := min(left, device.StagingBytes)
+		if left -= n; left > 0 {
+			err = lanes[turn^1].Gather(&from, min(left, device.StagingBytes))
+		}
+		var staging blocks.Cursor
+		if err == nil {
+			staging, err = lanes[turn].StagingOnHost(n), lanes[turn].Wait()
+		}
+		if err == nil {
+			err = how.Run(&to, &staging, n)
+		}
+	}
+	return err
+}

@@ -1,0 +1,47 @@
+package p2p
+
+import (
+	"context"
+
+	"github.com/tutti/tutti/internal/settings"
+	"github.com/tutti/tutti/p2p/internal/blocks"
+	"github.com/tutti/tutti/p2p/internal/wire"
+)
+
+// WithSettings stands for variables, which ranks that share a process cannot set.
+func WithSettings(change func(*settings.Settings)) Option {
+	return Option{func(o *options) { change(&o.Settings) }}
+}
+
+// Apart makes the endpoints of this process treat each other's host memory as another process's.
+func Apart() Option { return Option{func(o *options) { o.apart = true }} }
+
+// DenyKernelCopy is what a system does that forbids process_vm_readv.
+func (c *Conn) DenyKernelCopy(why error) { c.noKernelCopy = why }
+
+// Altered returns a token with a good checksum, which its owner never gave out.
+func (t *Token) Altered(change func(*wire.Token)) *Token {
+	altered := &Token{wire: t.wire}
+	change(&altered.wire)
+	return altered
+}
+
+// WriteUnchecked sends one frame of zeros as a peer would that checks nothing on its own side.
+func (c *Conn) WriteUnchecked(t *Token, payload uint32, pieces ...blocks.Piece) error {
+	r := &request{finished: make(chan *request, 1)}
+	h := wire.Header{Kind: wire.Write, Grants: 1, Pieces: uint32(len(pieces)), Payload: payload}
+	h.ID, _ = c.enlist(r)
+	frame := wire.AppendGrant(make([]byte, wire.HeaderBytes), t.wire.Grant)
+	for _, p := range pieces {
+		frame = wire.AppendPiece(frame, p)
+	}
+	h.Put(frame)
+	c.write(append(frame, make([]byte, payload)...), nil, nil)
+	return (<-r.finished).err
+}
+
+// SendBytes puts anything into the connection's stream, and then asks a question.
+func (c *Conn) SendBytes(ctx context.Context, data []byte) error {
+	c.write(data, nil, nil)
+	return c.Notify(ctx, nil)
+}

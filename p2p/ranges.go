@@ -1,0 +1,136 @@
+package p2p
+
+import (
+	"fmt"
+	"math/bits"
+
+	"github.com/tutti/tutti/p2p/internal/blocks"
+	"github.com/tutti/tutti/p2p/internal/wire"
+)
+
+// Local is blocks of this endpoint's regions, as one side of a transfer. The two sides must have equally
+// many bytes, and may be cut differently. If it is out of bounds, the transfer that it is given to says so.
+type Local struct{ ranges[Region] }
+
+// Remote is likewise blocks of a peer's advertised ranges.
+type Remote struct{ ranges[Token] }
+
+// ranges holds a single run in place, so that it takes no allocation.
+type ranges[M any] struct {
+	memory *M
+	run    blocks.Run
+	more   *list[M] // instead
+}
+
+type list[M any] struct {
+	memories []*M
+	runs     []blocks.Run
+	nbytes   uint64
+	err      error
+}
+
+// Range returns one block of the region.
+func (r *Region) Range(offset, nbytes int) Local { return r.Strided(offset, nbytes, nbytes, 1) }
+
+// Strided returns count blocks of nbytes each, whose starts are stride apart.
+func (r *Region) Strided(offset, nbytes, stride, count int) Local {
+	run, err := runOf("the region", r.nbytes, offset, nbytes, stride, count)
+	return Local{single(r, run, err)}
+}
+
+// Range returns one block. The offset counts from the start of the advertised range.
+func (t *Token) Range(offset, nbytes int) Remote { return t.Strided(offset, nbytes, nbytes, 1) }
+
+// Strided returns count blocks of nbytes each, whose starts are stride apart.
+func (t *Token) Strided(offset, nbytes, stride, count int) Remote {
+	run, err := runOf("the advertised range", t.wire.Bytes, offset, nbytes, stride, count)
+	return Remote{single(t, run, err)}
+}
+
+func single[M any](memory *M, run blocks.Run, err error) ranges[M] {
+	if err != nil {
+		return ranges[M]{more: &list[M]{err: err}}
+	}
+	return ranges[M]{memory: memory, run: run}
+}
+
+// runOf returns a run without blocks if there are no bytes.
+func runOf(within string, limit uint64, offset, nbytes, stride, count int) (blocks.Run, error) {
+	run := blocks.Run{Offset: uint64(offset), Bytes: uint64(nbytes), Stride: uint64(stride), Count: uint64(count)}
+	if count == 1 {
+		run.Stride = run.Bytes
+	}
+	overflow, last := bits.Mul64(run.Stride, max(run.Count, 1)-1)
+	switch {
+	case offset|nbytes|stride|count < 0:
+		return run, refuse("Range", "check how it is computed", "one of offset %d, length %d, stride %d and count %d is negative", offset, nbytes, stride, count)
+	case run.Stride < run.Bytes && count > 1:
+		return run, refuse("Strided", "give the distance between their starts", "blocks of %d bytes overlap at a stride of %d", nbytes, stride)
+	case overflow != 0 || last > limit || run.Offset > limit || (count > 0 && run.Offset+last+run.Bytes > limit):
+		what := fmt.Sprintf("%d bytes at offset %d", nbytes, offset)
+		if count != 1 {
+			what = fmt.Sprintf("%d blocks of %s with a stride of %d", count, what, stride)
+		}
+		return run, refuse("Range", "stay within it", "%s are out of bounds: %s has %d bytes", what, within, limit)
+	case nbytes == 0:
+		run.Count = 0
+	}
+	return run, nil
+}
+
+// Concat returns the blocks of several parts, in order, for a vectored transfer. The parts may lie in
+// different regions, or tokens of one peer, but all on the host or all on the GPU.
+func Concat[T Local | Remote](parts ...T) (all T) {
+	switch parts := any(parts).(type) {
+	case []Local:
+		any(&all).(*Local).more = concat(len(parts), func(i int) *ranges[Region] { return &parts[i].ranges })
+	case []Remote:
+		any(&all).(*Remote).more = concat(len(parts), func(i int) *ranges[Token] { return &parts[i].ranges })
+	}
+	return all
+}
+
+func concat[M any](parts int, part func(int) *ranges[M]) *list[M] {
+	all, numbers, blocksSoFar := &list[M]{runs: make([]blocks.Run, 0, parts)}, map[*M]uint32{}, uint64(0)
+	var room listRoom[M]
+	for i := range parts {
+		l := part(i).view(&room)
+		if all.nbytes += l.nbytes; l.err != nil {
+			return &list[M]{err: l.err}
+		}
+		for _, run := range l.runs {
+			memory := l.memories[run.Memory]
+			number, known := numbers[memory]
+			if !known {
+				number = uint32(len(all.memories))
+				numbers[memory], all.memories = number, append(all.memories, memory)
+			}
+			run.Memory, run.First, blocksSoFar = number, blocksSoFar, blocksSoFar+run.Count
+			all.runs = append(all.runs, run)
+		}
+		if all.nbytes > wire.MaxBytes || len(all.memories) > wire.MaxGrants {
+			return &list[M]{err: refuse("Concat", "make several transfers", "a side has at most %d bytes in %d regions or tokens", wire.MaxBytes, wire.MaxGrants)}
+		}
+	}
+	return all
+}
+
+// listRoom is where a single run becomes a list.
+type listRoom[M any] struct {
+	list   list[M]
+	memory [1]*M
+	run    [1]blocks.Run
+}
+
+func (r *ranges[M]) view(room *listRoom[M]) *list[M] {
+	if r.more != nil {
+		return r.more
+	}
+	l := &room.list
+	room.memory[0], room.run[0] = r.memory, r.run
+	l.memories, l.runs, l.nbytes = room.memory[:], room.run[:min(r.run.Count, 1)], r.run.Bytes*r.run.Count
+	if r.memory == nil {
+		l.memories = nil
+	}
+	return l
+}
