@@ -46,11 +46,7 @@ Sizes take K, M or G, which are powers of 1024.`,
 	}
 	flags := command.Flags()
 	flags.SortFlags = false
-	flags.StringVarP(&o.MinBytes, "minbytes", "b", "", "the first `size` (default 8)")
-	flags.StringVarP(&o.MaxBytes, "maxbytes", "e", "", "the last `size` (default 64M)")
-	flags.StringVarP(&o.StepBytes, "stepbytes", "i", "", "add this `size` at each step")
-	flags.IntVarP(&o.StepFactor, "stepfactor", "f", 0, "multiply the size at each step (default 2, unless -i is given)")
-	flags.StringVar(&o.Sizes, "sizes", "", "a comma-separated `list` of sizes, in place of a sweep")
+	addSizeFlags(flags, &o)
 	flags.StringVarP(&o.Types, "datatype", "d", "float", "a `list` of element types, or all")
 	flags.StringVarP(&o.Reductions, "op", "o", "sum", "a `list` of reductions, or all")
 	flags.IntVarP(&o.Root, "root", "r", 0, "the root, or -1 for each rank in turn")
@@ -64,17 +60,29 @@ Sizes take K, M or G, which are powers of 1024.`,
 	flags.BoolVar(&o.Floor, "floor", false, "GPU: add the least time that memory allows, as a share of the time taken")
 	flags.BoolVar(&o.JSON, "json", false, "print JSON")
 	flags.BoolVar(&o.CSV, "csv", false, "print CSV, out of place only, timed for comparison with other libraries")
-	command.AddCommand(benchEPCommand())
+	command.AddCommand(benchEPCommand(), benchP2PCommand())
 	return command
 }
 
-// addRankFlags adds the flags that say where any benchmark's ranks run, and how they queue their calls.
+// addRankFlags adds the flags that say where ranks run, and how they queue their calls.
 func addRankFlags(flags *pflag.FlagSet, o *bench.Options) {
-	flags.IntVar(&o.Ranks, "ranks", 2, "how many ranks to start")
-	flags.BoolVar(&o.Threads, "threads", false, "run the ranks as goroutines of one process")
-	flags.BoolVar(&o.Bind, "bind", true, "pin host ranks to cores when there are enough")
-	flags.StringVar(&o.Device, "device", "auto", "auto, cpu or cuda")
-	flags.StringVar(&o.Transport, "transport", "auto", "auto, shm, or tcp or ucx, which make each rank a host of its own")
+	addPlaceFlags(flags, o, true)
 	flags.BoolVar(&o.Interleave, "interleave", false, "GPU: run a small kernel on each rank's stream between calls")
 	flags.BoolVar(&o.Graph, "graph", false, "GPU: capture each batch in a CUDA graph and time its replay")
+}
+
+func addPlaceFlags(flags *pflag.FlagSet, o *bench.Options, bind bool) {
+	flags.IntVar(&o.Ranks, "ranks", 2, "how many ranks to start")
+	flags.BoolVar(&o.Threads, "threads", false, "run the ranks as goroutines of one process")
+	flags.BoolVar(&o.Bind, "bind", bind, "pin host ranks to cores when there are enough")
+	flags.StringVar(&o.Device, "device", "auto", "auto, cpu or cuda")
+	flags.StringVar(&o.Transport, "transport", "auto", "auto, shm, or tcp or ucx, which make each rank a host of its own")
+}
+
+func addSizeFlags(flags *pflag.FlagSet, o *bench.Options) {
+	flags.StringVarP(&o.MinBytes, "minbytes", "b", "", "the first `size` (default 8)")
+	flags.StringVarP(&o.MaxBytes, "maxbytes", "e", "", "the last `size` (default 64M)")
+	flags.StringVarP(&o.StepBytes, "stepbytes", "i", "", "add this `size` at each step")
+	flags.IntVarP(&o.StepFactor, "stepfactor", "f", 0, "multiply the size at each step (default 2, unless -i is given)")
+	flags.StringVar(&o.Sizes, "sizes", "", "a comma-separated `list` of sizes, in place of a sweep")
 }

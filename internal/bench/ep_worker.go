@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -62,20 +61,6 @@ func (w *epWorker) open(ctx context.Context) (err error) {
 	}
 	w.out, err = w.group.Alloc()
 	return err
-}
-
-// hostCopyRate returns the GB/s, reads plus writes, at which all ranks copy at once.
-func (w *epWorker) hostCopyRate(ctx context.Context) (float64, error) {
-	const batches = 5
-	nbytes := max(copyBytes/w.comm.Size(), 1)
-	dst, src := make([]byte, nbytes), make([]byte, nbytes)
-	timer := w.timer(func() error { return tutti.Copy(tutti.Host(dst), tutti.Host(src)) })
-	// Pages that were never written would all be the same one.
-	if err := cmp.Or(w.poison(tutti.Host(dst)), w.poison(tutti.Host(src))); err != nil {
-		return 0, err
-	}
-	seconds, err := timer.median(ctx, 1, batches)
-	return float64(2*nbytes*w.comm.Size()) / seconds / 1e9, err
 }
 
 func (w *epWorker) runAndClose(ctx context.Context) (wrong int64, err error) {

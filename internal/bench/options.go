@@ -139,10 +139,10 @@ func (o *Options) needsGPU() bool { return o.Device == "cuda" || o.Interleave ||
 
 func (o *Options) chooseCollectives() ([]*collective, error) {
 	for name := range strings.SplitSeq(o.Collectives, ",") {
-		if name == "ep" {
-			return nil, errors.New("ep has flags of its own, so it cannot be in a list; run tutti bench ep")
+		if name == "ep" || name == "p2p" {
+			return nil, fmt.Errorf("%s has flags of its own, so it cannot be in a list; run tutti bench %[1]s", name)
 		}
-		if name == "p2p" || name == "helix" {
+		if name == "helix" {
 			return nil, fmt.Errorf("the %s benchmark is not in this version; name a collective, such as all_reduce", name)
 		}
 	}

@@ -83,6 +83,20 @@ func (st *station) useGPU(ctx context.Context) error {
 	return err
 }
 
+// hostCopyRate returns the GB/s, reads plus writes, at which all ranks copy at once.
+func (st *station) hostCopyRate(ctx context.Context) (float64, error) {
+	const batches = 5
+	nbytes := max(copyBytes/st.comm.Size(), 1)
+	dst, src := make([]byte, nbytes), make([]byte, nbytes)
+	timer := st.timer(func() error { return tutti.Copy(tutti.Host(dst), tutti.Host(src)) })
+	// Pages that were never written would all be the same one.
+	if err := cmp.Or(st.fill(tutti.Host(dst), poisonTile), st.fill(tutti.Host(src), poisonTile)); err != nil {
+		return 0, err
+	}
+	seconds, err := timer.median(ctx, 1, batches)
+	return float64(2*nbytes*st.comm.Size()) / seconds / 1e9, err
+}
+
 // introduce learns where each rank runs.
 func (st *station) introduce(ctx context.Context) error {
 	const nameBytes = 128
