@@ -37,6 +37,7 @@ func Parse(r io.Reader) (*dump.Dump, error) {
 	p := parser{words: map[string]string{}}
 	lines := bufio.NewScanner(r)
 	lines.Buffer(make([]byte, 64<<10), maxLineBytes)
+	lines.Split(splitLines)
 	for number := 1; lines.Scan(); number++ {
 		if number > maxLines {
 			return p.dump, fmt.Errorf("it has more lines than the limit of %d", maxLines)
@@ -56,6 +57,20 @@ func Parse(r io.Reader) (*dump.Dump, error) {
 	default:
 		return p.dump, err
 	}
+}
+
+// splitLines also ends a line at a lone carriage return.
+func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
+	advance, line, err = bufio.ScanLines(data, atEOF)
+	if line == nil {
+		data = data[:max(len(data)-1, 0)] // the last byte may begin a CRLF
+	} else {
+		data = line
+	}
+	if end := bytes.IndexByte(data, '\r'); end >= 0 {
+		return end + 1, data[:end], nil
+	}
+	return advance, line, err
 }
 
 type syntaxError struct{ error }

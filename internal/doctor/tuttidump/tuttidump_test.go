@@ -65,6 +65,7 @@ func TestTheWriterStillWritesVersion1(t *testing.T) {
 
 func TestVariationsReadLikeTheCleanFile(t *testing.T) {
 	for name, text := range map[string]string{
+		"CR alone":             strings.ReplaceAll(version1, "\n", "\r"),
 		"CRLF and blank lines": strings.ReplaceAll(version1, "\n", "\r\n\r\n"),
 		"no last newline":      strings.TrimSpace(version1),
 		"spaces":               strings.ReplaceAll(version1, `":`, `" : `),
