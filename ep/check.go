@@ -44,7 +44,9 @@ func (h *Handle) check(s *routing.Step) (capturing bool, err error) {
 	case capturing && (g.masking != nil || s.Purpose == call.Route):
 		c.refuse("capture a Dispatch with Batch.Experts, in a group without Masking", "a call that waits for its end cannot be captured in a graph")
 	case s.Routes:
-		c.checkRouting()
+		if c.checkRouting(); t.captured && s.Tokens != t.tokens {
+			c.refuse("use a handle for each number of tokens", "there are %d tokens, but a graph has calls of this handle for %d", s.Tokens, t.tokens)
+		}
 	case t.routing == 0:
 		c.refuse("call Route, or Dispatch with Batch.Experts", "the handle has no routing")
 	case s.Purpose == call.Dispatch && s.In.Weights.Given:

@@ -27,11 +27,12 @@ type Handle struct {
 
 // A table is what the views of a handle share.
 type table struct {
-	words   tutti.Buffer
-	routing uint32 // its number in the group; 0 while there is none
-	tokens  int
-	rows    int  // as Route returned them, or -1
-	inGraph bool // so the routing can change without a call
+	words    tutti.Buffer
+	routing  uint32 // its number in the group; 0 while there is none
+	tokens   int
+	rows     int  // as Route returned them, or -1
+	inGraph  bool // so the routing can change without a call
+	captured bool // a graph has a call of it, with its number of tokens
 	staged
 }
 
@@ -168,6 +169,7 @@ func (h *Handle) run(ctx context.Context, s *routing.Step, staged bool) error {
 	if err != nil {
 		return g.refuse(s, err)
 	}
+	t.captured = t.captured || capturing
 	if t.inGraph = t.inGraph || (capturing && s.Routes); s.Routes {
 		g.routings = g.routings%math.MaxUint32 + 1 // never 0
 		t.routing, t.tokens, t.rows = g.routings, s.Tokens, -1

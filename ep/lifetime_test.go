@@ -152,6 +152,7 @@ func TestACapturedRoutingThatNeverRanHasNoRows(t *testing.T) {
 		// A launch could now change the routing, and with it the rows.
 		rows := must(l.Route(r.Ctx, b.Experts, b.Weights))(r)
 		failsWith[*tutti.ArgumentError](r, l.Combine(r.Ctx, l.out.Combined, l.out.Tokens.Slice(0, 2*rows)), "does not hold in a graph")
+		failsWith[*tutti.ArgumentError](r, l.Dispatch(r.Ctx, l.out.Received, batch(r, 2, 0, 1, 2, 3)), "2 tokens, but a graph has calls of this handle for 1")
 		r.OK(graph.Close())
 	})
 }
