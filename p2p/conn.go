@@ -36,6 +36,10 @@ type Conn struct {
 	leases   map[wire.Token]*lease
 	mappings map[uint64]*mapping
 	warned   map[string]bool
+
+	// What of this side the peer has opened, so that its leaving costs no more than that. Guarded by e.mu.
+	opened map[*grant]bool
+	mapped map[*export]bool
 }
 
 var errUncooperative = errors.New("did not give up a token")
@@ -45,6 +49,7 @@ func (e *Endpoint) attach(k *link.Link) (*Conn, error) {
 	c := &Conn{
 		e: e, link: k, ended: make(chan struct{}), left: make(chan struct{}),
 		leases: map[wire.Token]*lease{}, mappings: map[uint64]*mapping{}, warned: map[string]bool{},
+		opened: map[*grant]bool{}, mapped: map[*export]bool{},
 	}
 	c.requests.init()
 	c.writer.turn, c.server.answers = make(chan struct{}, 1), make(chan *service, wire.Window)
@@ -61,8 +66,11 @@ func (e *Endpoint) attach(k *link.Link) (*Conn, error) {
 		return nil, closed("endpoint")
 	}
 	e.conns[c] = true
-	for r := range e.regions {
-		r.pinFor(c)
+	if c.overUCX() {
+		e.pinning[c] = true
+		for r := range e.regions {
+			r.pinFor(c)
+		}
 	}
 	c.spawn(c.readFrames)
 	c.spawn(c.answerFrames)
@@ -99,15 +107,14 @@ func (c *Conn) outlive() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	delete(e.conns, c)
-	for _, g := range e.grants {
+	delete(e.pinning, c)
+	for g := range c.opened {
 		delete(g.openers, c)
 	}
-	for _, x := range e.exports {
+	for x := range c.mapped {
 		delete(x.mappers, c)
 	}
-	for r := range e.regions {
-		delete(r.pinners, c)
-	}
+	c.opened, c.mapped = nil, nil
 }
 
 // end returns the connection's first failure.

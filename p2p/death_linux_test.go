@@ -10,6 +10,7 @@ import (
 	"github.com/tutti/tutti"
 	"github.com/tutti/tutti/internal/ranktest"
 	"github.com/tutti/tutti/p2p"
+	"github.com/tutti/tutti/p2p/internal/wire"
 )
 
 var mortalWorlds = []world{hostProcesses, hostSocket, spanProcesses, spanUCX, cardIPC}
@@ -145,5 +146,43 @@ func TestACancelledTransferLeavesTheConnectionWorking(t *testing.T) {
 		p.verify("after the cancellations", remote, local)
 		_, err := p.endpoint.Notification(ended(p.Ctx))
 		is(p, err, context.Canceled)
+	})
+}
+
+func TestVeryManyRequestsWaitTheirTurn(t *testing.T) {
+	if testing.Short() {
+		t.Skip("starts more goroutines than the race detector likes")
+	}
+	each(t, []world{hostProcesses}, func(p *party) {
+		if p.owns {
+			return
+		}
+		resume, transfers := p.pause(), make([]*p2p.Transfer, wire.MaxPending+100)
+		for i := range transfers {
+			transfers[i] = p.conn.StartWrite(p.Ctx, p2p.Remote{}, p2p.Local{}, p2p.ThenNotify(nil))
+		}
+		time.Sleep(100 * time.Millisecond)
+		resume()
+		for _, transfer := range transfers {
+			p.OK(transfer.Wait())
+		}
+	})
+}
+
+func TestASendThatIsGivenUpReadsItsBufferNoMore(t *testing.T) {
+	each(t, []world{spanProcesses}, func(p *party) {
+		b := tutti.Host(make([]byte, 256<<20))
+		if p.owns {
+			_ = p.conn.StartRecv(p.Ctx, b)
+			return
+		}
+		before, send := p.endpoint.Records(), p.conn.StartSend(p.Ctx, b)
+		for p.conn.Moved() < 1<<20 {
+			time.Sleep(100 * time.Microsecond)
+		}
+		defer p.pause()()
+		send.Cancel()
+		is(p, send.Wait(), context.Canceled)
+		equal(p, "whether its region is gone", p.endpoint.Records() <= before, true)
 	})
 }

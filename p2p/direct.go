@@ -2,6 +2,7 @@ package p2p
 
 import (
 	"errors"
+	"os"
 	"time"
 
 	"github.com/tutti/tutti/p2p/internal/blocks"
@@ -10,15 +11,21 @@ import (
 	"github.com/tutti/tutti/p2p/internal/link"
 )
 
-// move chooses how. A peer's ranges that this side reaches in different ways are all left to the peer.
+// move takes the slowest of the tokens' paths, which reaches all of them.
 func (j *job) move() error {
-	first, served := j.leases[0], false
+	served, byPID := false, false
+	for _, l := range j.leases {
+		served, byPID = served || l.address == 0, byPID || l.path.Kind == KernelCopy
+	}
 	j.remote.Bases = j.remote.Bases[:0]
 	for _, l := range j.leases {
-		served = served || l.address == 0 || l.path.Kind != first.path.Kind
-		j.remote.Bases = append(j.remote.Bases, l.address)
+		if byPID {
+			j.remote.Bases = append(j.remote.Bases, l.inPeer)
+		} else {
+			j.remote.Bases = append(j.remote.Bases, l.address)
+		}
 	}
-	localGPU, remoteGPU := j.regions[0].onGPU(), first.token.OnGPU
+	localGPU, remoteGPU := j.regions[0].onGPU(), j.leases[0].token.OnGPU
 	byKernel := remoteGPU && !served
 	for _, r := range j.regions {
 		byKernel = byKernel && r.forKernels != 0
@@ -37,7 +44,7 @@ func (j *job) move() error {
 
 	var err error
 	how := hostcopy.Copy{Kernels: j.conn.e.kernels, Checker: j, Outward: j.writes}
-	if j.watchesPeer = first.path.Kind == KernelCopy; j.watchesPeer {
+	if j.watchesPeer = byPID; byPID {
 		how.PID = j.conn.link.PID
 	}
 	if localGPU || remoteGPU {
@@ -53,7 +60,7 @@ func (j *job) move() error {
 			return gone
 		}
 	}
-	if err != nil && j.watchesPeer && j.ctx.Err() == nil {
+	if _, ofCopy := errors.AsType[*os.SyscallError](err); ofCopy && j.watchesPeer {
 		return j.conn.explain(err)
 	}
 	if err == nil {

@@ -92,6 +92,7 @@ type Endpoint struct {
 
 	mu        sync.Mutex // also guards what regions, grants and exports say that it does
 	conns     map[*Conn]bool
+	pinning   map[*Conn]bool // those of conns whose links hold all the regions' host memory
 	regions   map[*Region]bool
 	grants    map[uint64]*grant
 	exports   map[uint64]*export
@@ -103,7 +104,8 @@ func Open(on *tutti.Device, opts ...Option) (_ *Endpoint, err error) {
 	const mostName, mostLaunches = 256, 4
 	e := &Endpoint{
 		closing: make(chan struct{}), done: make(chan struct{}),
-		conns: map[*Conn]bool{}, regions: map[*Region]bool{}, grants: map[uint64]*grant{}, exports: map[uint64]*export{},
+		conns: map[*Conn]bool{}, pinning: map[*Conn]bool{}, regions: map[*Region]bool{},
+		grants: map[uint64]*grant{}, exports: map[uint64]*export{},
 	}
 	if e.Settings, err = settings.FromEnvironment(); err != nil {
 		return nil, err
@@ -174,8 +176,9 @@ func (e *Endpoint) admit(k *link.Link) {
 	if err != nil || e.arrivals.put(c, backlog) {
 		return
 	}
-	e.arrivals.edit(func(conns []*Conn) []*Conn { // the oldest is still served
-		return append(slices.DeleteFunc(conns[1:], func(c *Conn) bool { return c.Err() != nil }), c)
+	e.arrivals.edit(func(conns []*Conn) []*Conn {
+		conns = append(slices.DeleteFunc(conns, func(c *Conn) bool { return c.Err() != nil }), c)
+		return conns[max(len(conns)-backlog, 0):] // the oldest is still served
 	})
 }
 
@@ -206,11 +209,15 @@ func (e *Endpoint) shutDown(conns []*Conn, regions []*Region) {
 	for _, c := range conns {
 		c.end(closed("endpoint"))
 	}
-	for _, r := range regions {
-		r.release()
-	}
-	for _, r := range regions {
-		<-r.released
+	// Other regions, such as that of a Recv, may lie in memory from AllocHost, so that is freed last.
+	for _, allocated := range []bool{false, true} {
+		group := slices.DeleteFunc(slices.Clone(regions), func(r *Region) bool { return r.allocated() != allocated })
+		for _, r := range group {
+			r.release()
+		}
+		for _, r := range group {
+			<-r.released
+		}
 	}
 	if e.cache != nil {
 		e.cache.Close()

@@ -39,9 +39,10 @@ func (e *TokenError) Error() string {
 
 // The problems of a token.
 const (
-	revoked = "it has been revoked"
-	forged  = "it is not one that was advertised"
-	foreign = "it is from another endpoint, or from before a restart"
+	revoked  = "it has been revoked"
+	forged   = "it is not one that was advertised"
+	cutShort = "it was revoked in mid-transfer, so part of the data has moved"
+	foreign  = "it is from another endpoint, or from before a restart"
 )
 
 // A FallbackError reports a slower path that [WithoutFallback] forbids.

@@ -32,6 +32,7 @@ type export struct {
 	// Guarded by e.mu.
 	kind    cuda.MemoryKind
 	mappers map[*Conn]bool
+	grants  map[*grant]bool
 }
 
 // A share is the reply to wire.Map.
@@ -55,14 +56,9 @@ func (e exporter) Deregister(key uint64) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	x := e.exports[key]
-	var revocations []*grant
-	for r := range e.regions {
-		for g := range r.grants {
-			if r.export == x {
-				g.revoke()
-				revocations = append(revocations, g)
-			}
-		}
+	revocations := slices.Collect(maps.Keys(x.grants))
+	for _, g := range revocations {
+		g.revoke()
 	}
 	e.tasks.Go(func() {
 		for _, g := range revocations {
@@ -76,7 +72,7 @@ func (e exporter) Deregister(key uint64) {
 func (e *Endpoint) addExport(x *export) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	x.unmapped, x.mappers = make(chan struct{}), map[*Conn]bool{}
+	x.unmapped, x.mappers, x.grants = make(chan struct{}), map[*Conn]bool{}, map[*grant]bool{}
 	e.exports[x.key] = x
 }
 
@@ -86,6 +82,9 @@ func (e *Endpoint) withdraw(x *export) {
 	e.mu.Lock()
 	delete(e.exports, x.key)
 	mappers := slices.Collect(maps.Keys(x.mappers))
+	for _, c := range mappers {
+		delete(c.mapped, x)
+	}
 	e.mu.Unlock()
 	e.demand(mappers, wire.Unmap, x.key, x.mappers)
 	close(x.unmapped)

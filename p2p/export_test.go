@@ -45,3 +45,25 @@ func (c *Conn) SendBytes(ctx context.Context, data []byte) error {
 	c.write(data, nil, nil)
 	return c.Notify(ctx, nil)
 }
+
+// Records counts what an endpoint keeps for peers, tokens and regions.
+func (e *Endpoint) Records() (n int) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	n = len(e.conns) + len(e.regions) + len(e.grants) + len(e.exports)
+	for _, g := range e.grants {
+		n += len(g.openers)
+	}
+	for _, x := range e.exports {
+		n += len(x.mappers) + len(x.grants)
+	}
+	for c := range e.conns {
+		c.mu.Lock()
+		n += len(c.leases) + len(c.mappings) + len(c.opened) + len(c.mapped)
+		c.mu.Unlock()
+	}
+	return n
+}
+
+// Moved counts the bytes that have passed through the connection's stream.
+func (c *Conn) Moved() uint64 { return c.link.Moved() }

@@ -2,6 +2,7 @@ package p2p
 
 import (
 	"cmp"
+	"errors"
 
 	"github.com/tutti/tutti/p2p/internal/blocks"
 	"github.com/tutti/tutti/p2p/internal/wire"
@@ -13,13 +14,14 @@ type framer struct {
 	finished chan *request
 	spare    []*request
 	underWay int
+	moved    bool // a frame has succeeded
 	err      error
 }
 
 // moveInFrames returns only when every frame that it has sent is answered, or the connection has ended.
 func (j *job) moveInFrames() error {
 	c, f := j.conn, &j.framer
-	if f.err = nil; f.finished == nil {
+	if f.moved, f.err = false, nil; f.finished == nil {
 		f.finished = make(chan *request, wire.Window)
 	}
 	ctx, cancel := c.e.limit(j.ctx)
@@ -46,6 +48,9 @@ func (j *job) moveInFrames() error {
 	}
 	for f.underWay > 0 {
 		j.settle(receiveSoon(f.finished))
+	}
+	if _, refused := errors.AsType[*TokenError](f.err); refused && f.moved {
+		return &TokenError{c.Peer(), cutShort}
 	}
 	return f.err
 }
@@ -87,7 +92,7 @@ func (j *job) settle(r *request) {
 	f := &j.framer
 	<-j.conn.requests.window
 	f.underWay--
-	f.err = cmp.Or(f.err, r.err)
+	f.moved, f.err = f.moved || r.err == nil, cmp.Or(f.err, r.err)
 	*r = request{}
 	f.spare = append(f.spare, r)
 }

@@ -60,6 +60,9 @@ type grant struct {
 // Advertise returns a token for a range of the region. GPU memory must hold its data before a peer is
 // told to read it: a token carries no order of streams.
 func (r *Region) Advertise(offset, nbytes int, access Access) (*Token, error) {
+	if r.isNil() {
+		return nil, refuseNilRegion("Advertise")
+	}
 	if access > ReadWrite {
 		return nil, refuse("Advertise", "use ReadOnly or ReadWrite", "%d is no kind of access", access)
 	}
@@ -81,11 +84,15 @@ func (r *Region) Advertise(offset, nbytes int, access Access) (*Token, error) {
 	e.lastGrant++
 	g.token.Grant = e.lastGrant
 	e.grants[g.token.Grant], r.grants[g] = g, true
+	if r.export != nil {
+		r.export.grants[g] = true
+	}
 	return &Token{wire: g.token}, nil
 }
 
-// Revoke withdraws one of the endpoint's tokens, and waits for the transfers that are using it. When it
-// returns nil, no byte moves through the token any more. If ctx ends first the rest goes on, and Revoke may be called again.
+// Revoke withdraws one of the endpoint's tokens. It waits for the transfers that are using it, or cuts
+// them short if this endpoint serves them. When it returns nil, no byte of this side's memory is read or written
+// through the token any more. If ctx ends first the rest goes on, and Revoke may be called again.
 func (e *Endpoint) Revoke(ctx context.Context, t *Token) error {
 	if t == nil || t.wire.Endpoint != e.listener.Address().ID {
 		return refuse("Revoke", "revoke it where it was advertised", "the token is not this endpoint's")
@@ -131,8 +138,12 @@ func (g *grant) revoke() {
 		defer e.mu.Unlock()
 		delete(e.grants, g.token.Grant)
 		delete(g.region.grants, g)
+		if x := g.region.export; x != nil {
+			delete(x.grants, g)
+		}
 		for _, c := range openers {
 			delete(g.region.holders, c)
+			delete(c.opened, g)
 		}
 		close(g.revoked)
 	}()
@@ -175,10 +186,10 @@ func (c *Conn) open(t wire.Token) response {
 		return response{refusal: refusal{wire.BadToken, problem}}
 	}
 	var o opening
-	if g.openers[c] = true; c.link.Kind == link.Unix {
+	if g.openers[c], c.opened[g] = true, true; c.link.Kind == link.Unix {
 		o.Address = g.region.address + g.offset
 		if x := g.region.export; x != nil {
-			o.Key, o.Offset, o.Kind, x.mappers[c] = x.key, o.Address-x.base, x.kind, true
+			o.Key, o.Offset, o.Kind, x.mappers[c], c.mapped[x] = x.key, o.Address-x.base, x.kind, true, true
 		}
 	}
 	return response{result: o}

@@ -25,6 +25,7 @@ type lease struct {
 	path  Path
 	// address is where this side copies from: in the peer's process for a KernelCopy, and 0 if the peer must serve.
 	address uint64
+	inPeer  uint64 // the address in a peer on this host
 }
 
 // A mapping is a peer's export in this process. It outlasts leases, until the peer asks for its end.
@@ -93,6 +94,7 @@ func (l *lease) open() error {
 	if err := c.ask(context.Background(), wire.Open, l.token, &o); err != nil {
 		return err
 	}
+	l.inPeer = o.Address
 	switch l.path = c.expectedPath(l.token.OnGPU); {
 	case c.link.Kind != link.Unix || (l.token.OnGPU && l.path.Kind == UnixSocket):
 	case l.token.OnGPU:

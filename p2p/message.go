@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
-	"time"
 
 	"github.com/tutti/tutti"
 	"github.com/tutti/tutti/internal/usertext"
+	"github.com/tutti/tutti/p2p/internal/link"
 	"github.com/tutti/tutti/p2p/internal/wire"
 )
 
@@ -37,6 +39,7 @@ func (c *Conn) Send(ctx context.Context, src tutti.Buffer, opts ...TransferOptio
 }
 
 // Recv takes the peer's next message, and returns its bytes. If the buffer is too short, both sides get an error.
+// One whose context ends leaves the message for the next.
 func (c *Conn) Recv(ctx context.Context, dst tutti.Buffer, opts ...TransferOption) (nbytes int, err error) {
 	t := c.StartRecv(ctx, dst, opts...)
 	err = t.Wait()
@@ -68,7 +71,7 @@ func (c *Conn) startMessage(ctx context.Context, op string, b tutti.Buffer, l *l
 		if err != nil {
 			return 0, err
 		}
-		defer r.releaseSoon()
+		defer c.letGo(r)
 		ctx, cancel := c.e.limit(ctx)
 		defer cancel()
 		if err = c.await(ctx, before); err == nil && then.milestone != nil {
@@ -84,12 +87,27 @@ func (c *Conn) startMessage(ctx context.Context, op string, b tutti.Buffer, l *l
 	})
 }
 
-// releaseSoon does not wait long for a receiver, which can only read and will discard what it gets.
-func (r *Region) releaseSoon() {
+// letGo closes the region of a message, and returns when this process touches it no more. It does not
+// wait long for a receiver in another process, which can only read and will discard what it gets.
+func (c *Conn) letGo(r *Region) {
+	c.e.mu.Lock()
+	grants := slices.Collect(maps.Keys(r.grants))
+	c.e.mu.Unlock()
 	r.release()
+	late, cancel := context.WithTimeout(context.Background(), stallLimit)
+	defer cancel()
 	select {
 	case <-r.released:
-	case <-time.After(stallLimit):
+		return
+	case <-late.Done():
+	}
+	over := c.guard(late)
+	for _, g := range grants {
+		<-g.users.shut()
+	}
+	over()
+	if c.link.Kind == link.Unix && c.inSameProcess(false) {
+		<-r.released
 	}
 }
 
@@ -158,6 +176,10 @@ func (c *Conn) receive(ctx context.Context, r *Region, _ func()) (int, error) {
 		err := refuse("Recv", "pass a longer buffer", "the message has %d bytes, but the buffer %d", t.Len(), r.Len())
 		if t.Len() <= r.Len() {
 			err = c.Read(ctx, r.Range(0, t.Len()), t.Range(0, t.Len()))
+		}
+		if err != nil && ctx.Err() != nil {
+			c.messages.offers.edit(func(offers []wire.Token) []wire.Token { return slices.Insert(offers, 0, offer) })
+			return 0, cmp.Or(c.Err(), c.interrupted(ctx))
 		}
 		note := receipt{Grant: offer.Grant}
 		if err != nil {

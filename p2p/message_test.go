@@ -127,7 +127,7 @@ func TestAfterWaitsForAStream(t *testing.T) {
 			})
 			p.OK(stream.Fill(local.Buffer().Slice(0, 500), 7))
 			cancelled := p.conn.StartWrite(p.Ctx, token.Range(500, 500), local.Range(500, 500), p2p.After(stream))
-			waiting := p.conn.StartWrite(p.Ctx, token.Range(0, 500), local.Range(0, 500), p2p.After(stream))
+			waiting := p.conn.StartWrite(p.Ctx, token.Range(0, 500), local.Range(0, 500), p2p.After(stream), p2p.TransferOption{})
 			time.Sleep(20 * time.Millisecond)
 			cancelled.Cancel()
 			is(p, cancelled.Wait(), context.Canceled)
@@ -141,5 +141,23 @@ func TestAfterWaitsForAStream(t *testing.T) {
 			remote.want[i], local.want[i] = 7, 7
 		}
 		p.verify("the stream's bytes", remote, local)
+	})
+}
+
+func TestACancelledRecvLeavesTheMessageForTheNext(t *testing.T) {
+	each(t, []world{apart, spanTCP}, func(p *party) {
+		if !p.owns {
+			p.OK(p.conn.Send(p.Ctx, tutti.Host([]byte("kept"))))
+			return
+		}
+		got := make([]byte, 4)
+		for range 20 {
+			time.Sleep(time.Millisecond)
+			_, err := p.conn.Recv(ended(p.Ctx), tutti.Host(got))
+			is(p, err, context.Canceled)
+		}
+		soon, cancel := context.WithTimeout(p.Ctx, 2*time.Second)
+		defer cancel()
+		equal(p, "the message", string(got[:must(p.conn.Recv(soon, tutti.Host(got)))(p)]), "kept")
 	})
 }

@@ -71,3 +71,16 @@ func TestAFallbackFailsOnRequest(t *testing.T) {
 		p.verify("the reads", local)
 	})
 }
+
+func TestAMixtureOfHostMemoriesStaysOffTheSocket(t *testing.T) {
+	each(t, []world{hostProcesses}, func(p *party) {
+		const half = 1 << 16
+		mapped, plain, local := p.memory(0, shared, 0, half, 1), p.memory(0, slice, 0, half, 2), p.memory(1, slice, 0, 2*half, 3)
+		first, second := p.advertise(mapped.Region, p2p.ReadOnly), p.advertise(plain.Region, p2p.ReadOnly)
+		if copyBlocks([][]byte{local.want}, [][]byte{mapped.want, plain.want}); !p.owns {
+			p.OK(p.conn.Read(p.Ctx, local.Range(0, 2*half), p2p.Concat(first.Range(0, half), second.Range(0, half))))
+			equal(p, "whether the socket carried it", p.conn.Moved() > half, p.conn.Path().Kind == p2p.UnixSocket)
+		}
+		p.verify("the mixture", local)
+	})
+}

@@ -61,16 +61,39 @@ func (p *Prepared) Write(ctx context.Context, dst, src []int32, opts ...Transfer
 
 // StartRead is Read in the background. ctx governs all of it.
 func (p *Prepared) StartRead(ctx context.Context, dst, src []int32, opts ...TransferOption) *Transfer {
-	return start(ctx, opts, func(ctx context.Context, then *extras) (int, error) { return p.post(ctx, false, dst, src, then) })
+	return p.start(ctx, false, dst, src, opts)
 }
 
 // StartWrite is Write in the background.
 func (p *Prepared) StartWrite(ctx context.Context, dst, src []int32, opts ...TransferOption) *Transfer {
-	return start(ctx, opts, func(ctx context.Context, then *extras) (int, error) { return p.post(ctx, true, src, dst, then) })
+	return p.start(ctx, true, src, dst, opts)
+}
+
+// start counts the transfer before it returns, so that a Close which follows waits for it.
+func (p *Prepared) start(ctx context.Context, writes bool, local, remote []int32, opts []TransferOption) *Transfer {
+	then, err := p.enter(opts)
+	return launch(ctx, then, func(ctx context.Context) (int, error) {
+		if err != nil {
+			return 0, err
+		}
+		return p.post(ctx, writes, local, remote, &then)
+	})
+}
+
+// enter is followed by post, unless it fails.
+func (p *Prepared) enter(opts []TransferOption) (extras, error) {
+	if !p.users.enter() {
+		return extras{}, closed("prepared transfer")
+	}
+	then, err := extrasOf(opts)
+	if err != nil {
+		p.users.leave()
+	}
+	return then, err
 }
 
 func (p *Prepared) postNow(ctx context.Context, writes bool, local, remote []int32, opts []TransferOption) error {
-	then, err := extrasOf(opts)
+	then, err := p.enter(opts)
 	if err == nil {
 		defer then.close()
 		_, err = p.post(ctx, writes, local, remote, &then)
@@ -79,9 +102,6 @@ func (p *Prepared) postNow(ctx context.Context, writes bool, local, remote []int
 }
 
 func (p *Prepared) post(ctx context.Context, writes bool, local, remote []int32, then *extras) (int, error) {
-	if !p.users.enter() {
-		return 0, closed("prepared transfer")
-	}
 	defer p.users.leave()
 	j := p.conn.newJob(ctx, writes)
 	defer j.finish()

@@ -34,6 +34,9 @@ func (r *Region) Range(offset, nbytes int) Local { return r.Strided(offset, nbyt
 
 // Strided returns count blocks of nbytes each, whose starts are stride apart.
 func (r *Region) Strided(offset, nbytes, stride, count int) Local {
+	if r.isNil() {
+		return Local{single(r, blocks.Run{}, refuseNilRegion("Range"))}
+	}
 	run, err := runOf("the region", r.nbytes, offset, nbytes, stride, count)
 	return Local{single(r, run, err)}
 }
@@ -43,6 +46,9 @@ func (t *Token) Range(offset, nbytes int) Remote { return t.Strided(offset, nbyt
 
 // Strided returns count blocks of nbytes each, whose starts are stride apart.
 func (t *Token) Strided(offset, nbytes, stride, count int) Remote {
+	if t == nil || t.wire.Grant == 0 {
+		return Remote{single(t, blocks.Run{}, refuse("Range", "use one from Advertise or ParseToken", "the token is nil or zero"))}
+	}
 	run, err := runOf("the advertised range", t.wire.Bytes, offset, nbytes, stride, count)
 	return Remote{single(t, run, err)}
 }

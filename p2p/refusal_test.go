@@ -267,3 +267,35 @@ func TestDamagedMetadataAndTokensAreRefused(t *testing.T) {
 		equal(p, "Accept's error", err, context.Canceled)
 	})
 }
+
+func TestNilAndZeroMemoryIsRefused(t *testing.T) {
+	each(t, []world{together}, func(p *party) {
+		_, local, token := p.pair(8, p2p.ReadWrite)
+		if p.owns {
+			return
+		}
+		for _, none := range []*p2p.Region{nil, {}} {
+			failsWith[*tutti.ArgumentError](p, p.conn.Read(p.Ctx, none.Range(0, 0), token.Range(0, 0)), "the region is nil")
+			_, err := none.Advertise(0, 0, p2p.ReadOnly)
+			failsWith[*tutti.ArgumentError](p, err, "the region is nil")
+			p.OK(none.Close(p.Ctx))
+		}
+		for _, none := range []*p2p.Token{nil, {}} {
+			failsWith[*tutti.ArgumentError](p, p.conn.Write(p.Ctx, none.Range(0, 8), local.Range(0, 8)), "the token is nil")
+		}
+	})
+}
+
+func TestARevocationInMidTransferIsNotCalledARefusal(t *testing.T) {
+	each(t, []world{spanTCP}, func(p *party) {
+		const block = 1 << 20
+		remote, local, token := p.pair(block, p2p.ReadWrite)
+		if numbers := make([]int32, 1<<20); !p.owns {
+			pools := must(p.conn.Prepare(p.Ctx, local.Range(0, block), token.Range(0, block)))(p)
+			failsWith[*p2p.TokenError](p, pools.Write(p.Ctx, numbers, numbers), "revoked", "part of")
+			return
+		}
+		ranktest.Eventually(p, "the first frame", func() bool { return p.conn.Moved() > 4*block })
+		p.OK(remote.Close(p.Ctx))
+	})
+}

@@ -36,7 +36,6 @@ type Region struct {
 	// Guarded by e.mu.
 	grants  map[*grant]bool
 	holders map[*Conn]bool // while it is being released
-	pinners map[*Conn]bool // whose links hold its host memory
 }
 
 // Register makes a buffer usable in transfers. It is on the host or on the endpoint's GPU, and may be
@@ -67,7 +66,7 @@ func (e *Endpoint) newRegion(b tutti.Buffer) *Region {
 	inner := core.Unwrap.Buffer(b)
 	return &Region{
 		e: e, public: b, buffer: inner, address: inner.Start(), nbytes: uint64(inner.Bytes()), released: make(chan struct{}),
-		grants: map[*grant]bool{}, holders: map[*Conn]bool{}, pinners: map[*Conn]bool{},
+		grants: map[*grant]bool{}, holders: map[*Conn]bool{},
 	}
 }
 
@@ -81,7 +80,7 @@ func (e *Endpoint) add(r *Region) (*Region, error) {
 	}
 	defer e.mu.Unlock()
 	e.regions[r] = true
-	for c := range e.conns {
+	for c := range e.pinning {
 		r.pinFor(c)
 	}
 	if r.export == nil && r.nbytes > 0 {
@@ -96,11 +95,12 @@ func (r *Region) block() debuglog.Block {
 
 // pinFor lets UCX keep its registration of host memory. The caller holds e.mu.
 func (r *Region) pinFor(c *Conn) {
-	if c.overUCX() && !r.onGPU() && r.nbytes > 0 {
-		r.pinners[c] = true
+	if r.isPinnable() {
 		c.link.Hold(r.buffer.HostBytes())
 	}
 }
+
+func (r *Region) isPinnable() bool { return !r.onGPU() && r.nbytes > 0 }
 
 // Buffer returns the region's memory.
 func (r *Region) Buffer() tutti.Buffer { return r.public }
@@ -109,6 +109,15 @@ func (r *Region) Buffer() tutti.Buffer { return r.public }
 func (r *Region) Len() int { return int(r.nbytes) }
 
 func (r *Region) onGPU() bool { return r.buffer.Device != nil && r.nbytes > 0 }
+
+func (r *Region) isNil() bool { return r == nil || r.e == nil }
+
+func refuseNilRegion(op string) error {
+	return refuse(op, "use one from Register or AllocHost", "the region is nil or zero")
+}
+
+// allocated reports whether it is from AllocHost.
+func (r *Region) allocated() bool { return r.export != nil && r.export.segments == nil }
 
 // errFreed is found by ids, since the addresses may be another allocation's by now.
 var errFreed = errors.New("its GPU memory was freed while it was registered")
@@ -122,9 +131,13 @@ func (r *Region) checkAllocated() error {
 	return nil
 }
 
-// Close revokes the region's tokens, and waits for the transfers that use it. When it returns nil, no
-// peer maps or touches the memory any more. If ctx ends first the rest goes on, and Close may be called again.
+// Close revokes the region's tokens, and waits for the transfers that are moving its bytes; those yet to
+// begin fail. When it returns nil, nothing touches the memory through it any more, and peers have unmapped
+// it unless another region shares its allocation. If ctx ends first the rest goes on, and Close may be called again.
 func (r *Region) Close(ctx context.Context) error {
+	if r.isNil() {
+		return nil
+	}
 	r.release()
 	return r.e.awaitRelease(ctx, r.released, r.holders)
 }
@@ -153,8 +166,10 @@ func (r *Region) finish(unused <-chan struct{}, grants []*grant) {
 	}
 	r.e.mu.Lock()
 	defer r.e.mu.Unlock()
-	for c := range r.pinners {
-		c.link.Release(r.buffer.HostBytes())
+	for c := range r.e.pinning {
+		if r.isPinnable() {
+			c.link.Release(r.buffer.HostBytes())
+		}
 	}
 	delete(r.e.regions, r)
 	close(r.released)

@@ -30,6 +30,8 @@ type request struct {
 // requests is the table of those that this side has made.
 type requests struct {
 	window chan struct{} // a place for each read or write
+	// Places for the other requests. The reply to a demand waits for transfers, which may need to ask questions.
+	questions, demands chan struct{}
 
 	mu      sync.Mutex
 	last    uint64
@@ -39,17 +41,15 @@ type requests struct {
 
 func (t *requests) init() {
 	t.window, t.pending = make(chan struct{}, wire.Window), map[uint64]*request{}
+	t.questions, t.demands = make(chan struct{}, wire.MaxPending/64), make(chan struct{}, wire.MaxPending/4)
 }
 
 func (c *Conn) enlist(r *request) (id uint64, err error) {
 	t := &c.requests
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	switch {
-	case t.over:
+	if t.over {
 		return 0, c.Err()
-	case len(t.pending) >= wire.MaxPending:
-		return 0, c.end(c.peerError(fmt.Errorf("has left %d requests unanswered", len(t.pending))))
 	}
 	t.last++
 	t.pending[t.last] = r
@@ -160,6 +160,17 @@ func frameOf(h wire.Header, body []byte) []byte {
 func (c *Conn) exchange(ctx context.Context, kind wire.Kind, body []byte) *request {
 	r := &request{finished: make(chan *request, 1)}
 	if ctx.Err() != nil {
+		r.err = c.interrupted(ctx)
+		return r
+	}
+	places := c.requests.questions
+	if kind == wire.Revoke || kind == wire.Unmap {
+		places = c.requests.demands
+	}
+	select {
+	case places <- struct{}{}: // the connection's end frees them all
+		defer func() { <-places }()
+	case <-ctx.Done():
 		r.err = c.interrupted(ctx)
 		return r
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/tutti/tutti/p2p/internal/device"
 )
 
-// A TransferOption adds something to one transfer. Of two of a kind, the later counts.
+// A TransferOption adds something to one transfer. Of two of a kind, the later counts. The zero value adds nothing.
 type TransferOption struct {
 	notifies bool
 	message  []byte
@@ -37,7 +37,7 @@ func extrasOf(opts []TransferOption) (x extras, err error) {
 	for i := range opts {
 		if opts[i].notifies {
 			x.notifies, x.message = true, opts[i].message
-		} else {
+		} else if opts[i].stream != nil {
 			stream = opts[i].stream
 		}
 	}

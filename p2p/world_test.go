@@ -27,7 +27,10 @@ import (
 	"github.com/tutti/tutti/p2p/internal/device"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	_ = os.Setenv("TUTTI_INTERFACE", "lo") // for the example, which takes no settings
+	goleak.VerifyTestMain(m)
+}
 
 // A world has an owner, rank 0, and a client. Their communicator only hands over metadata and tokens.
 type world struct {
