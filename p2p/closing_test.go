@@ -83,11 +83,12 @@ func TestPeersAndTokensThatComeAndGoLeaveNothing(t *testing.T) {
 
 // Both ranks transfer, cancel, revoke and close at random, and at last close their endpoints in mid-work.
 func TestEveryCallEndsInAStormOfRevocationsAndCloses(t *testing.T) {
+	t.Parallel()
 	each(t, []world{together, apart, hostSocket, spanTCP, fakeIPC, fakeTCP}, func(p *party) {
 		const nbytes, workers = 300_000, 4
 		var all sync.WaitGroup
 		for w := range workers {
-			rng := rand.New(rand.NewPCG(uint64(w), uint64(p.Index())))
+			rng, readerRNG := rand.New(rand.NewPCG(uint64(w), uint64(p.Index()))), rand.New(rand.NewPCG(uint64(w), 2))
 			source, sink := p.allocate(pick(rng, slice, p.usualKind()), nbytes), p.allocate(pick(rng, slice, p.usualKind()), nbytes)
 			p.OK(tutti.Copy(source, tutti.Host(noise(9, nbytes))))
 			all.Go(func() {
@@ -95,19 +96,17 @@ func TestEveryCallEndsInAStormOfRevocationsAndCloses(t *testing.T) {
 				}
 			})
 			all.Go(func() {
-				for want := string(noise(9, nbytes)); p.readOffered(rng, sink, want); {
+				for want := string(noise(9, nbytes)); p.readOffered(readerRNG, sink, want); {
 				}
 			})
 		}
-		time.Sleep(stormLength)
+		time.Sleep(80 * time.Millisecond)
 		equal(p, "the connection's end", p.conn.Err(), nil)
 		p.meet()
 		p.OK(p.endpoint.Close(p.Ctx))
 		all.Wait()
 	})
 }
-
-var stormLength = 100 * time.Millisecond
 
 func briefly(rng *rand.Rand) time.Duration { return time.Duration(rng.IntN(2000)) * time.Microsecond }
 

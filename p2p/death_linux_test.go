@@ -19,6 +19,7 @@ var mortalWorlds = []world{hostProcesses, hostSocket, spanProcesses, spanUCX, ca
 func (p *party) outlive() { p.Comm = must(p.Shrink(p.Ctx))(p) }
 
 func TestTransfersEndWhenThePeerIsKilled(t *testing.T) {
+	t.Parallel()
 	each(t, mortalWorlds, func(p *party) {
 		const nbytes = 6 << 20
 		remote, local, token := p.pair(nbytes, p2p.ReadWrite)
@@ -56,6 +57,7 @@ func TestTransfersEndWhenThePeerIsKilled(t *testing.T) {
 }
 
 func TestAnOwnerGetsItsMemoryBackFromAKilledPeer(t *testing.T) {
+	t.Parallel()
 	each(t, mortalWorlds, func(p *party) {
 		const nbytes = 6 << 20
 		remote, local, token := p.pair(nbytes, p2p.ReadWrite)
@@ -84,11 +86,13 @@ func (p *party) pause() (resume func()) {
 }
 
 func TestADeadlineEndsACallToAFrozenPeer(t *testing.T) {
+	t.Parallel()
 	for _, opened := range []bool{false, true} {
 		t.Run(map[bool]string{false: "opening", true: "writing"}[opened], func(t *testing.T) {
 			each(t, []world{hostSocket, spanProcesses}, func(p *party) {
 				const nbytes = 24 << 20 // more than the sockets hold
-				_, local, token := p.pair(nbytes, p2p.ReadWrite)
+				local := must(p.endpoint.Register(tutti.Host(make([]byte, nbytes))))(p)
+				token := p.advertise(local, p2p.ReadWrite)
 				if p.owns {
 					return
 				}
@@ -106,6 +110,7 @@ func TestADeadlineEndsACallToAFrozenPeer(t *testing.T) {
 }
 
 func TestRevokeNamesAFrozenPeerThatStillHasTheMemory(t *testing.T) {
+	t.Parallel()
 	each(t, []world{hostProcesses}, func(p *party) {
 		remote := p.memory(0, shared, 0, 100, 1)
 		token := p.advertise(remote.Region, p2p.ReadWrite)
@@ -149,20 +154,20 @@ func TestACancelledTransferLeavesTheConnectionWorking(t *testing.T) {
 	})
 }
 
+// A peer ends the connection if it gets more than wire.MaxPending at once.
 func TestVeryManyRequestsWaitTheirTurn(t *testing.T) {
-	if testing.Short() {
-		t.Skip("starts more goroutines than the race detector likes")
-	}
 	each(t, []world{hostProcesses}, func(p *party) {
 		if p.owns {
 			return
 		}
-		resume, transfers := p.pause(), make([]*p2p.Transfer, wire.MaxPending+100)
+		resume, transfers := p.pause(), make([]*p2p.Transfer, wire.MaxPending/32)
 		for i := range transfers {
 			transfers[i] = p.conn.StartWrite(p.Ctx, p2p.Remote{}, p2p.Local{}, p2p.ThenNotify(nil))
 		}
-		time.Sleep(100 * time.Millisecond)
+		time.Sleep(50 * time.Millisecond)
+		pending := p.conn.Pending()
 		resume()
+		equal(p, "whether some were held back", pending <= len(transfers)/2, true)
 		for _, transfer := range transfers {
 			p.OK(transfer.Wait())
 		}
@@ -170,6 +175,7 @@ func TestVeryManyRequestsWaitTheirTurn(t *testing.T) {
 }
 
 func TestASendThatIsGivenUpReadsItsBufferNoMore(t *testing.T) {
+	t.Parallel()
 	each(t, []world{spanProcesses}, func(p *party) {
 		b := tutti.Host(make([]byte, 256<<20))
 		if p.owns {

@@ -67,3 +67,10 @@ func (e *Endpoint) Records() (n int) {
 
 // Moved counts the bytes that have passed through the connection's stream.
 func (c *Conn) Moved() uint64 { return c.link.Moved() }
+
+// Pending counts the requests that await their replies.
+func (c *Conn) Pending() int {
+	c.requests.mu.Lock()
+	defer c.requests.mu.Unlock()
+	return len(c.requests.pending)
+}

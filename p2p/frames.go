@@ -11,6 +11,7 @@ import (
 // A framer cuts a job into frames for the peer to serve, and keeps its memory from job to job.
 type framer struct {
 	frame    []byte
+	pieces   []blocks.Piece
 	finished chan *request
 	spare    []*request
 	underWay int
@@ -28,10 +29,6 @@ func (j *job) moveInFrames() error {
 	defer cancel()
 	defer c.guard(ctx)()
 
-	f.frame = append(f.frame[:0], make([]byte, wire.HeaderBytes)...)
-	for _, l := range j.leases {
-		f.frame = wire.AppendGrant(f.frame, l.token.Grant)
-	}
 	here, there := j.local.Start(), j.remote.Start()
 	for left := j.nbytes; left > 0 && f.err == nil; {
 		if ctx.Err() != nil {
@@ -40,7 +37,9 @@ func (j *job) moveInFrames() error {
 		}
 		select {
 		case c.requests.window <- struct{}{}:
-			left -= j.sendFrame(&here, &there)
+			if left -= j.sendFrame(&here, &there); !f.moved && len(j.leases) > fewTokens {
+				j.settle(receiveSoon(f.finished))
+			}
 		case r := <-f.finished:
 			j.settle(r)
 		case <-ctx.Done():
@@ -58,11 +57,14 @@ func (j *job) moveInFrames() error {
 // sendFrame has a place in the window.
 func (j *job) sendFrame(here, there *blocks.Cursor) (nbytes uint64) {
 	c, f := j.conn, &j.framer
-	h := wire.Header{Kind: wire.Read, Grants: uint32(len(j.leases))}
-	f.frame = f.frame[:wire.HeaderBytes+h.ListBytes()]
-	for ; h.Pieces < wire.MaxPieces && there.Available(wire.MaxPayload-nbytes) > 0; h.Pieces++ {
+	for f.pieces = f.pieces[:0]; len(f.pieces) < wire.MaxPieces && there.Available(wire.MaxPayload-nbytes) > 0; {
 		p := there.Next(wire.MaxPayload - nbytes)
-		f.frame, nbytes = wire.AppendPiece(f.frame, p), nbytes+p.Bytes
+		f.pieces, nbytes = append(f.pieces, p), nbytes+p.Bytes
+	}
+	f.frame = append(f.frame[:0], make([]byte, wire.HeaderBytes)...)
+	h := wire.Header{Kind: wire.Read, Grants: j.listGrants(), Pieces: uint32(len(f.pieces))}
+	for _, p := range f.pieces {
+		f.frame = wire.AppendPiece(f.frame, p)
 	}
 	if len(f.spare) == 0 {
 		f.spare = append(f.spare, new(request))
@@ -86,6 +88,31 @@ func (j *job) sendFrame(here, there *blocks.Cursor) (nbytes uint64) {
 	}
 	f.underWay++
 	return nbytes
+}
+
+// A frame lists all of a transfer's tokens until one frame has succeeded, so a token that is gone refuses
+// them all. With more than fewTokens, that would cost more than waiting for the first frame's reply.
+const fewTokens = 64
+
+// listGrants adds the frame's grants, and has its pieces number them.
+func (j *job) listGrants() (count uint32) {
+	f := &j.framer
+	if !f.moved || len(j.leases) <= fewTokens {
+		for _, l := range j.leases {
+			f.frame = wire.AppendGrant(f.frame, l.token.Grant)
+		}
+		return uint32(len(j.leases))
+	}
+	numbers := map[uint32]uint32{}
+	for i, p := range f.pieces {
+		number, listed := numbers[p.Memory]
+		if !listed {
+			number, count = count, count+1
+			numbers[p.Memory], f.frame = number, wire.AppendGrant(f.frame, j.leases[p.Memory].token.Grant)
+		}
+		f.pieces[i].Memory = number
+	}
+	return count
 }
 
 func (j *job) settle(r *request) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tutti/tutti"
 	"github.com/tutti/tutti/p2p"
+	"github.com/tutti/tutti/p2p/internal/wire"
 )
 
 // A part is blocks of one of a side's memories.
@@ -177,6 +178,7 @@ func (p *party) sweep(transfers, offset, nbytes int, only ...kind) {
 }
 
 func TestTransfersMoveExactlyTheirBytes(t *testing.T) {
+	t.Parallel()
 	each(t, slices.Concat(usualWorlds, []world{hostProcesses, hostSocket, spanUCX, fakePeers, fakeBothVisible, fakeOneSided, fakeTogether, cardTogether, cardTCP}), func(p *party) {
 		if p.world.Fake != nil {
 			p.sweep(4, 32, 100_000)
@@ -188,6 +190,7 @@ func TestTransfersMoveExactlyTheirBytes(t *testing.T) {
 
 // These take several frames, chunks and threads, and lie deep in their allocations, across pieces.
 func TestLongTransfersAtDeepOffsets(t *testing.T) {
+	t.Parallel()
 	each(t, []world{apart, spanTCP, spanUCX, fakeIPC, fakeTCP, cardIPC, cardTCP}, func(p *party) {
 		p.sweep(3, 3<<20+16, 5<<20, slice, virtual)
 		remote, local, token := p.pair(17<<20+3, p2p.ReadWrite)
@@ -242,6 +245,7 @@ func TestTheSixteenOneSidedIPCCases(t *testing.T) {
 
 // Reading the same few bytes again and again keeps the memory small, except on a card, where offsets pass 4 GiB too.
 func TestATransferOfMoreThan4GiB(t *testing.T) {
+	t.Parallel()
 	if testing.Short() {
 		t.Skip("moves 4 GiB")
 	}
@@ -279,6 +283,7 @@ func TestATransferOfMoreThan4GiB(t *testing.T) {
 }
 
 func TestManyGoroutinesTransferInBothDirections(t *testing.T) {
+	t.Parallel()
 	each(t, append([]world{hostSocket, spanUCX}, usualWorlds...), func(p *party) {
 		const goroutines, each = 40, 100_001 // more than a window
 		var remotes, locals [2]*memory
@@ -321,5 +326,40 @@ func TestADirectTransferAllocatesNothing(t *testing.T) {
 				p.OK(pools.Close())
 			}
 		}
+	})
+}
+
+func TestAFrameCostsNoMoreForTheTransfersOtherTokens(t *testing.T) {
+	each(t, []world{spanTCP}, func(p *party) {
+		const tokens, blocks = 1000, 40 // of one byte, so a frame is full by its pieces
+		remote, local, _ := p.pair(2*tokens*blocks, p2p.ReadOnly)
+		var data []byte
+		for i := 0; p.owns && i < tokens; i++ {
+			data = append(data, must(remote.Advertise(2*i*blocks, 2*blocks, p2p.ReadWrite))(p).Bytes()...)
+		}
+		var parts []p2p.Remote
+		var last *p2p.Token
+		data = p.fromOwner(data)
+		for encoded := range slices.Chunk(data, len(data)/tokens) {
+			last = must(p2p.ParseToken(encoded))(p)
+			parts = append(parts, last.Strided(0, 1, 2, blocks))
+		}
+		if !p.owns {
+			p.OK(p.conn.Write(p.Ctx, p2p.Concat(parts...), local.Range(1, tokens*blocks)))
+			before := p.conn.Moved()
+			p.OK(p.conn.Write(p.Ctx, p2p.Concat(parts...), local.Range(0, tokens*blocks)))
+			lists := int(p.conn.Moved()-before) - tokens*blocks*(1+wire.PieceBytes)
+			equal(p, "whether the tokens were listed about twice", lists < 3*tokens*wire.GrantBytes, true)
+		}
+		for i := range tokens * blocks {
+			remote.want[2*i] = local.want[i]
+		}
+		if p.verify("all tokens", remote); p.owns {
+			p.OK(p.endpoint.Revoke(p.Ctx, last))
+		}
+		if p.meet(); !p.owns {
+			failsWith[*p2p.TokenError](p, p.conn.Write(p.Ctx, p2p.Concat(parts...), local.Range(1, tokens*blocks)), "has been revoked")
+		}
+		p.verify("the refusal", remote)
 	})
 }

@@ -2,10 +2,12 @@ package p2p_test
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"regexp"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -82,6 +84,7 @@ type party struct {
 	conn     *p2p.Conn
 	log      *transcript.Buffer
 	frees    []func()
+	scratch  []byte // verify's
 }
 
 func each(t *testing.T, in []world, body func(p *party)) {
@@ -251,9 +254,11 @@ func (p *party) memory(rank int, k kind, offset, nbytes int, seed uint64) *memor
 }
 
 func noise(seed uint64, nbytes int) []byte {
-	data := make([]byte, nbytes)
-	_, _ = rand.NewChaCha8([32]byte{byte(seed), byte(seed >> 8)}).Read(data)
-	return data
+	data := make([]byte, nbytes+7)
+	for rng, at := rand.NewPCG(seed, 0), 0; at < nbytes; at += 8 {
+		binary.LittleEndian.PutUint64(data[at:], rng.Uint64())
+	}
+	return data[:nbytes:nbytes]
 }
 
 // pair returns memory of the usual kind on each rank, and a token for the owner's.
@@ -271,7 +276,9 @@ func (p *party) verify(what string, memories ...*memory) {
 		if m.Region == nil {
 			continue
 		}
-		if got := p.Bytes(m.whole); !bytes.Equal(got, m.guarded) {
+		p.scratch = slices.Grow(p.scratch[:0], len(m.guarded))[:len(m.guarded)]
+		p.OK(tutti.Copy(tutti.Host(p.scratch), m.whole))
+		if got := p.scratch; !bytes.Equal(got, m.guarded) {
 			at := 0
 			for got[at] == m.guarded[at] {
 				at++

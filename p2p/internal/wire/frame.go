@@ -46,7 +46,7 @@ const (
 
 // A Header starts a frame. Its grants, its pieces and its payload follow.
 //
-// Each frame of a transfer lists all the transfer's grants, so one that is gone refuses the very first.
+// A frame may list grants that its pieces do not use, and is refused if any is gone.
 type Header struct {
 	Kind                    Kind
 	Status                  Status
