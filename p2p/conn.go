@@ -134,6 +134,16 @@ func (c *Conn) end(err error) error {
 
 func (c *Conn) peerError(cause error) error { return &PeerError{c.peer.Peer, cause} }
 
+var framesInProcess atomic.Uint64
+
+// orderInProcess comes before a frame is written and after it is read. It orders what two endpoints of
+// one process do, also for Go's race detector, which does not see that a socket does so.
+func (c *Conn) orderInProcess() {
+	if c.peer.Probe == c.e.self.Probe {
+		framesInProcess.Add(1)
+	}
+}
+
 func (c *Conn) overUCX() bool { return c.link.Kind == link.UCX }
 
 // Peer describes the other endpoint.

@@ -157,6 +157,8 @@ func (e *Endpoint) Connect(ctx context.Context, metadata []byte) (*Conn, error) 
 	switch {
 	case err != nil && isClosed(e.closing):
 		return nil, closed("endpoint")
+	case err != nil && errors.Is(ctx.Err(), context.Canceled):
+		return nil, fmt.Errorf("tutti: p2p: gave up connecting: %w", ctx.Err())
 	case err != nil:
 		return nil, &PeerError{Err: err}
 	}

@@ -74,3 +74,11 @@ func (c *Conn) Pending() int {
 	defer c.requests.mu.Unlock()
 	return len(c.requests.pending)
 }
+
+// Synchronise shows the race detector, which cannot see through sockets, that the caller's use of memory
+// follows the frames that have been served and precedes the next.
+func (c *Conn) Synchronise() {
+	c.e.mu.Lock()
+	defer c.e.mu.Unlock()
+	c.users.count.Add(0)
+}

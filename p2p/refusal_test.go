@@ -265,6 +265,8 @@ func TestDamagedMetadataAndTokensAreRefused(t *testing.T) {
 		cancel()
 		_, err = p.endpoint.Accept(ended)
 		equal(p, "Accept's error", err, context.Canceled)
+		_, err = p.endpoint.Connect(ended, metadata)
+		equal(p, "Connect's error", fmt.Sprint(err), "tutti: p2p: gave up connecting: context canceled")
 	})
 }
 

@@ -180,9 +180,12 @@ func (p *party) sweep(transfers, offset, nbytes int, only ...kind) {
 func TestTransfersMoveExactlyTheirBytes(t *testing.T) {
 	t.Parallel()
 	each(t, slices.Concat(usualWorlds, []world{hostProcesses, hostSocket, spanUCX, fakePeers, fakeBothVisible, fakeOneSided, fakeTogether, cardTogether, cardTCP}), func(p *party) {
-		if p.world.Fake != nil {
+		switch {
+		case raceDetector:
+			p.sweep(2, 32, 10_000)
+		case p.world.Fake != nil:
 			p.sweep(4, 32, 100_000)
-		} else {
+		default:
 			p.sweep(25, 32, 300_000)
 		}
 	})
@@ -190,6 +193,9 @@ func TestTransfersMoveExactlyTheirBytes(t *testing.T) {
 
 // These take several frames, chunks and threads, and lie deep in their allocations, across pieces.
 func TestLongTransfersAtDeepOffsets(t *testing.T) {
+	if testing.Short() {
+		t.Skip("moves hundreds of MiB")
+	}
 	t.Parallel()
 	each(t, []world{apart, spanTCP, spanUCX, fakeIPC, fakeTCP, cardIPC, cardTCP}, func(p *party) {
 		p.sweep(3, 3<<20+16, 5<<20, slice, virtual)
@@ -285,7 +291,11 @@ func TestATransferOfMoreThan4GiB(t *testing.T) {
 func TestManyGoroutinesTransferInBothDirections(t *testing.T) {
 	t.Parallel()
 	each(t, append([]world{hostSocket, spanUCX}, usualWorlds...), func(p *party) {
-		const goroutines, each = 40, 100_001 // more than a window
+		const goroutines = 40 // more than a window
+		each := 100_001
+		if raceDetector {
+			each = 5001
+		}
 		var remotes, locals [2]*memory
 		for rank := range 2 {
 			remotes[rank], locals[1-rank] = p.memory(rank, p.usualKind(), 1, goroutines*each, uint64(rank)), p.memory(1-rank, p.usualKind(), 2, goroutines*each, uint64(2+rank))
@@ -313,6 +323,9 @@ func TestManyGoroutinesTransferInBothDirections(t *testing.T) {
 }
 
 func TestADirectTransferAllocatesNothing(t *testing.T) {
+	if raceDetector {
+		t.Skip("the race detector empties pools")
+	}
 	each(t, []world{hostProcesses, cardIPC}, func(p *party) {
 		for _, k := range []kind{shared, p.usualKind()} {
 			remote, local := p.memory(0, k, 0, 8192, 1), p.memory(1, p.usualKind(), 0, 8192, 2)

@@ -140,7 +140,9 @@ func (p *party) connect(e *p2p.Endpoint) *p2p.Conn {
 
 func (p *party) meet() {
 	p.Helper()
+	p.conn.Synchronise()
 	p.OK(p.Barrier(p.Ctx))
+	p.conn.Synchronise()
 }
 
 func (p *party) fromOwner(data []byte) []byte {
