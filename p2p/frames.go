@@ -2,6 +2,7 @@ package p2p
 
 import (
 	"cmp"
+	"context"
 	"errors"
 
 	"github.com/tutti/tutti/p2p/internal/blocks"
@@ -17,6 +18,19 @@ type framer struct {
 	underWay int
 	moved    bool // a frame has succeeded
 	err      error
+
+	ctx    context.Context // the job's, with the endpoint's timeout once it is armed
+	disarm func()          // nil until then
+}
+
+// arm must precede any wait that the peer could prolong. It starts the timeout and the guard, which are
+// put off because a new timer wakes a thread, and a short transfer is over in less time than that takes.
+func (j *job) arm() {
+	if f := &j.framer; f.disarm == nil {
+		ctx, cancel := j.conn.e.limit(j.ctx)
+		over := j.conn.guard(ctx)
+		f.ctx, f.disarm = ctx, func() { over(); cancel() }
+	}
 }
 
 // moveInFrames returns only when every frame that it has sent is answered, or the connection has ended.
@@ -25,33 +39,54 @@ func (j *job) moveInFrames() error {
 	if f.moved, f.err = false, nil; f.finished == nil {
 		f.finished = make(chan *request, wire.Window)
 	}
-	ctx, cancel := c.e.limit(j.ctx)
-	defer cancel()
-	defer c.guard(ctx)()
+	f.ctx = j.ctx
+	defer func() {
+		if f.disarm != nil {
+			f.disarm()
+		}
+		f.ctx, f.disarm = nil, nil
+	}()
 
 	here, there := j.local.Start(), j.remote.Start()
 	for left := j.nbytes; left > 0 && f.err == nil; {
-		if ctx.Err() != nil {
-			f.err = c.interrupted(ctx)
+		if f.ctx.Err() != nil {
+			f.err = c.interrupted(f.ctx)
 			break
 		}
-		select {
-		case c.requests.window <- struct{}{}:
+		if j.enterWindow(left == j.nbytes) {
 			if left -= j.sendFrame(&here, &there); !f.moved && len(j.leases) > fewTokens {
-				j.settle(receiveSoon(f.finished))
+				j.settleNext()
 			}
-		case r := <-f.finished:
-			j.settle(r)
-		case <-ctx.Done():
 		}
 	}
 	for f.underWay > 0 {
-		j.settle(receiveSoon(f.finished))
+		j.settleNext()
 	}
 	if _, refused := errors.AsType[*TokenError](f.err); refused && f.moved {
 		return &TokenError{c.Peer(), cutShort}
 	}
 	return f.err
+}
+
+// enterWindow waits for a place, and returns false if a reply or the end of the context comes first.
+func (j *job) enterWindow(firstFrame bool) bool {
+	window, f := j.conn.requests.window, &j.framer
+	if firstFrame {
+		select {
+		case window <- struct{}{}:
+			return true
+		default:
+		}
+	}
+	j.arm()
+	select {
+	case window <- struct{}{}:
+		return true
+	case r := <-f.finished:
+		j.settle(r)
+	case <-f.ctx.Done():
+	}
+	return false
 }
 
 // sendFrame has a place in the window.
@@ -84,7 +119,7 @@ func (j *job) sendFrame(here, there *blocks.Cursor) (nbytes uint64) {
 		f.finished <- r
 	} else {
 		h.Put(f.frame)
-		c.write(f.frame, &data, nil)
+		j.write(&data)
 	}
 	f.underWay++
 	return nbytes
@@ -113,6 +148,30 @@ func (j *job) listGrants() (count uint32) {
 		f.pieces[i].Memory = number
 	}
 	return count
+}
+
+func (j *job) write(p *payload) {
+	c, frame := j.conn, j.framer.frame
+	if !c.users.enter() {
+		return
+	}
+	defer c.users.leave()
+	switch c.offer(frame, p) {
+	case notBegun:
+		j.arm()
+		c.write(frame, p, nil)
+	case begun:
+		j.arm()
+		c.finishWrite(p, nil)
+	case sent:
+	}
+}
+
+func (j *job) settleNext() {
+	if !comesSoon(j.framer.finished) {
+		j.arm()
+	}
+	j.settle(<-j.framer.finished)
 }
 
 func (j *job) settle(r *request) {

@@ -11,7 +11,7 @@ import (
 	"github.com/tutti/tutti/p2p/internal/wire"
 )
 
-// readFrames is the connection's one reader. It never writes, since the peer's might be doing so too.
+// readFrames is the connection's one reader. It never waits to write, since the peer's might be doing so too.
 func (c *Conn) readFrames() {
 	var err error
 	for head := make([]byte, wire.HeaderBytes); err == nil; {
@@ -19,6 +19,7 @@ func (c *Conn) readFrames() {
 		if err = c.read(head); err != nil {
 			break
 		}
+		c.orderInProcess()
 		switch h, err = wire.DecodeHeader(head); {
 		case err != nil:
 			err = c.peerError(err)

@@ -115,8 +115,46 @@ func (c *Conn) write(frame []byte, p *payload, fds []int) {
 	defer c.users.leave()
 	w := &c.writer
 	w.turn <- struct{}{}
-	defer func() { clear(w.buffers); <-w.turn }()
+	c.orderInProcess()
 	w.buffers = append(w.buffers[:0], frame)
+	c.finishWrite(p, fds)
+}
+
+// An outcome is how far offer got.
+type outcome uint8
+
+const (
+	notBegun outcome = iota
+	begun            // the caller has the writer's turn, and owes a finishWrite
+	sent
+)
+
+// offer sends as much of a frame as needs no waiting. The caller is one of the connection's users.
+func (c *Conn) offer(frame []byte, p *payload) outcome {
+	w := &c.writer
+	if p.onGPU {
+		return notBegun
+	}
+	select {
+	case w.turn <- struct{}{}:
+	default:
+		return notBegun
+	}
+	c.orderInProcess()
+	w.buffers = p.hostBuffers(append(w.buffers[:0], frame), mostBuffers)
+	left := copy(w.buffers, c.link.Offer(w.buffers))
+	clear(w.buffers[left:])
+	if w.buffers = w.buffers[:left]; left > 0 || p.nbytes > 0 {
+		return begun
+	}
+	<-w.turn
+	return sent
+}
+
+// finishWrite sends the writer's buffers before the rest, and ends its turn.
+func (c *Conn) finishWrite(p *payload, fds []int) {
+	w := &c.writer
+	defer func() { clear(w.buffers); <-w.turn }()
 	if p != nil && p.onGPU {
 		if err := c.gather(p); err != nil {
 			_ = c.end(err)
@@ -181,7 +219,10 @@ func (c *Conn) exchange(ctx context.Context, kind wire.Kind, body []byte) *reque
 	}
 	defer c.guard(ctx)()
 	c.write(frameOf(wire.Header{Kind: kind, ID: id}, body), nil, nil)
-	return receiveSoon(r.finished)
+	if len(places) <= mostPollers {
+		comesSoon(r.finished)
+	}
+	return <-r.finished
 }
 
 func (c *Conn) askForFiles(ctx context.Context, kind wire.Kind, question, answer any) ([]int, error) {
@@ -226,11 +267,19 @@ func (c *Conn) guard(ctx context.Context) (over func()) {
 	return func() { stop(); close(done) }
 }
 
-// receiveSoon polls at first, since a thread that has gone to sleep wakes about 10 µs late.
-func receiveSoon(finished <-chan *request) *request {
+// More requests than mostPollers would take the processors from those that answer them.
+const mostPollers = 4
+
+// comesSoon polls for a while, since a thread that has gone to sleep wakes about 10 µs late.
+func comesSoon(finished <-chan *request) bool {
 	const polling = 200 * time.Microsecond
-	for start := time.Now(); len(finished) == 0 && time.Since(start) < polling; shm.Yield() {
-		shm.YieldGoroutine()
+	for start := time.Now(); len(finished) == 0; {
+		if time.Since(start) >= polling {
+			return false
+		}
+		if shm.YieldGoroutine(); len(finished) == 0 {
+			shm.Yield()
+		}
 	}
-	return <-finished
+	return true
 }

@@ -14,6 +14,7 @@ import (
 // A server is the state with which a connection serves the peer's frames.
 type server struct {
 	answers   chan *service // the window keeps it from filling
+	unsent    atomic.Int32  // answers in the channel, or being sent from it
 	questions atomic.Int32  // not yet answered
 
 	// The reader's.
@@ -30,6 +31,7 @@ type service struct {
 	side   blocks.Side
 	data   payload
 	head   [wire.HeaderBytes]byte
+	reply  outcome // how far the reader got with it
 }
 
 var services = sync.Pool{New: func() any { return new(service) }}
@@ -53,6 +55,15 @@ func (c *Conn) serve(h *wire.Header) error {
 			return err
 		}
 	}
+	// Waking another goroutine takes as long as a short transfer. But an earlier answer that is unsent
+	// would wait for the turn that a begun one keeps.
+	if s.reply = notBegun; s.no.status == wire.Done && c.server.unsent.Load() == 0 {
+		if s.reply = c.offer(s.success(), &s.data); s.reply == sent {
+			s.recycle()
+			return nil
+		}
+	}
+	c.server.unsent.Add(1)
 	select {
 	case c.server.answers <- s:
 		return nil
@@ -119,17 +130,30 @@ func (s *service) leave() {
 	s.grants, s.data = s.grants[:0], payload{}
 }
 
-// answerFrames sends the replies to reads and writes, in order.
+func (s *service) recycle() {
+	s.leave()
+	services.Put(s)
+}
+
+// success returns the head of the reply to a frame that was admitted.
+func (s *service) success() []byte {
+	h := wire.Header{ID: s.id, Payload: uint32(s.data.nbytes)}
+	h.Put(s.head[:])
+	return s.head[:]
+}
+
+// answerFrames sends the other replies to reads and writes, in order.
 func (c *Conn) answerFrames() {
 	for s := range c.server.answers {
-		if h := (wire.Header{ID: s.id, Status: s.no.status}); h.Status != wire.Done {
-			c.write(frameOf(h, []byte(s.no.reason)), nil, nil)
-		} else {
-			h.Payload = uint32(s.data.nbytes)
-			h.Put(s.head[:])
-			c.write(s.head[:], &s.data, nil)
+		switch {
+		case s.reply == begun:
+			c.finishWrite(&s.data, nil)
+		case s.no.status == wire.Done:
+			c.write(s.success(), &s.data, nil)
+		default:
+			c.write(frameOf(wire.Header{ID: s.id, Status: s.no.status}, []byte(s.no.reason)), nil, nil)
 		}
-		s.leave()
-		services.Put(s)
+		s.recycle()
+		c.server.unsent.Add(-1)
 	}
 }

@@ -86,6 +86,23 @@ func TestBytesArriveHoweverTheyAreCut(t *testing.T) {
 	})
 }
 
+func TestOfferLeavesToWriteWhatWouldWait(t *testing.T) {
+	eachKind(t, func(t *testing.T, kind Kind) {
+		a, b := pair(t, kind)
+		data := noise(0, 16<<20) // more than a socket holds
+		rest := slices.Collect(slices.Chunk(data, 100_001))
+		for range 100 {
+			rest = a.Offer(rest)
+		}
+		ranktest.Equal(t, "whether any is sent, and any left", []bool{a.Moved() > 0, len(rest) > 0}, []bool{kind != UCX, true})
+		written, got := make(chan error, 1), make([]byte, len(data))
+		go func() { written <- a.Write(rest) }()
+		if err := errors.Join(b.Read([][]byte{got}), <-written); err != nil || !bytes.Equal(got, data) {
+			t.Errorf("the bytes did not arrive as they were: %v", err)
+		}
+	})
+}
+
 func TestWhatWasWrittenOutlivesClose(t *testing.T) {
 	eachKind(t, func(t *testing.T, kind Kind) {
 		a, b := pair(t, kind)

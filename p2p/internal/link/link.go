@@ -89,6 +89,15 @@ func (k *Link) Write(buffers [][]byte) error {
 	return k.explain(k.stream.write(buffers))
 }
 
+// Offer is a Write that never waits. It returns the buffers that are left for Write, which also reports
+// any failure.
+func (k *Link) Offer(buffers [][]byte) (rest [][]byte) {
+	if s, ok := k.stream.(*socket); ok && k.Err() == nil {
+		buffers, _ = s.send(buffers)
+	}
+	return buffers
+}
+
 // Read fills any number of buffers, which need not be cut as the writer's were. It may alter the list.
 // All that the peer wrote before it closed or broke the link is read before that shows here, though
 // Ended does not wait for it.

@@ -54,11 +54,9 @@ func (s *socket) write(buffers [][]byte) error {
 		if err := s.link.Err(); err != nil {
 			return err
 		}
-		s.out.list(buffers)
-		switch n, errno := s.out.call(unix.SYS_SENDMSG, s.fd, unix.MSG_NOSIGNAL); errno {
+		switch rest, errno := s.send(buffers); errno {
 		case 0:
-			s.link.written.Add(uint64(n))
-			buffers, w = advance(buffers, n), wait{}
+			buffers, w = rest, wait{}
 		case unix.EAGAIN:
 			s.await(&s.out, unix.POLLOUT, &w)
 		default:
@@ -66,6 +64,19 @@ func (s *socket) write(buffers [][]byte) error {
 		}
 	}
 	return nil
+}
+
+// send makes one system call, unless there are no bytes.
+func (s *socket) send(buffers [][]byte) (rest [][]byte, errno unix.Errno) {
+	if nbytes, _ := s.out.list(buffers); nbytes == 0 {
+		return advance(buffers, 0), 0
+	}
+	n, errno := s.out.call(unix.SYS_SENDMSG, s.fd, unix.MSG_NOSIGNAL)
+	if errno != 0 {
+		return buffers, errno
+	}
+	s.link.written.Add(uint64(n))
+	return advance(buffers, n), 0
 }
 
 func (s *socket) read(buffers [][]byte) error {
