@@ -72,6 +72,7 @@ func TestPeersAndTokensThatComeAndGoLeaveNothing(t *testing.T) {
 				conn := must(p.endpoint.Connect(p.Ctx, metadata))(p)
 				p.OK(errors.Join(p.conn.Read(p.Ctx, local.Range(0, 64), token.Range(0, 64)), conn.Read(p.Ctx, local.Range(0, 64), lasting.Range(0, 64))))
 				p.OK(errors.Join(conn.Send(p.Ctx, tutti.Host([]byte{1})), conn.Close()))
+				equal(p, "what the closed connection keeps", conn.Scratch(), 0)
 			}
 		}
 		const slack = 8 // the other rank may be in this process
@@ -92,11 +93,13 @@ func TestEveryCallEndsInAStormOfRevocationsAndCloses(t *testing.T) {
 			source, sink := p.allocate(pick(rng, slice, p.usualKind()), nbytes), p.allocate(pick(rng, slice, p.usualKind()), nbytes)
 			p.OK(tutti.Copy(source, tutti.Host(noise(9, nbytes))))
 			all.Go(func() {
-				for p.offerBriefly(rng, source) {
+				for goOn := true; goOn; {
+					goOn = p.offerBriefly(rng, source)
 				}
 			})
 			all.Go(func() {
-				for want := string(noise(9, nbytes)); p.readOffered(readerRNG, sink, want); {
+				for want, goOn := string(noise(9, nbytes)), true; goOn; {
+					goOn = p.readOffered(readerRNG, sink, want)
 				}
 			})
 		}

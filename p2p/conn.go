@@ -93,11 +93,12 @@ func (c *Conn) spawn(f func()) bool {
 // outlive waits for the connection's end, and then for all that it leaves.
 func (c *Conn) outlive() {
 	<-c.link.Ended()
-	c.end(c.peerError(c.link.Err()))
+	_ = c.end(c.peerError(c.link.Err()))
 	<-c.users.shut()
 	c.dropLeases()
 	c.writer.lane.Release()
 	c.server.lane.Release()
+	c.writer.buffers, c.server.buffers, c.server.lists = nil, nil, nil // Accept's queue may keep the Conn for long
 	c.link.Leave()
 	close(c.left)
 

@@ -182,13 +182,13 @@ func TestASendThatIsGivenUpReadsItsBufferNoMore(t *testing.T) {
 			_ = p.conn.StartRecv(p.Ctx, b)
 			return
 		}
-		before, send := p.endpoint.Records(), p.conn.StartSend(p.Ctx, b)
+		send := p.conn.StartSend(p.Ctx, b)
 		for p.conn.Moved() < 1<<20 {
 			time.Sleep(100 * time.Microsecond)
 		}
 		defer p.pause()()
 		send.Cancel()
 		is(p, send.Wait(), context.Canceled)
-		equal(p, "whether its region is gone", p.endpoint.Records() <= before, true)
+		equal(p, "the frames that use its buffer", p.endpoint.Serving(), 0)
 	})
 }

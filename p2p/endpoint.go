@@ -209,7 +209,7 @@ func (e *Endpoint) shutDown(conns []*Conn, regions []*Region) {
 	defer close(e.done)
 	e.listener.Close()
 	for _, c := range conns {
-		c.end(closed("endpoint"))
+		_ = c.end(closed("endpoint"))
 	}
 	// Other regions, such as that of a Recv, may lie in memory from AllocHost, so that is freed last.
 	for _, allocated := range []bool{false, true} {

@@ -68,6 +68,11 @@ func (e *Endpoint) Records() (n int) {
 // Moved counts the bytes that have passed through the connection's stream.
 func (c *Conn) Moved() uint64 { return c.link.Moved() }
 
+// Scratch returns the capacity of the connection's lists, once it is closed.
+func (c *Conn) Scratch() int {
+	return cap(c.writer.buffers) + cap(c.server.buffers) + cap(c.server.lists)
+}
+
 // Pending counts the requests that await their replies.
 func (c *Conn) Pending() int {
 	c.requests.mu.Lock()
@@ -78,7 +83,18 @@ func (c *Conn) Pending() int {
 // Synchronise shows the race detector, which cannot see through sockets, that the caller's use of memory
 // follows the frames that have been served and precedes the next.
 func (c *Conn) Synchronise() {
+	c.writer.turn <- struct{}{}
+	<-c.writer.turn
 	c.e.mu.Lock()
 	defer c.e.mu.Unlock()
-	c.users.count.Add(0)
+}
+
+// Serving counts the frames that are using the endpoint's memory.
+func (e *Endpoint) Serving() (n int64) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, g := range e.grants {
+		n += g.users.count.Load() &^ shutBit
+	}
+	return n
 }

@@ -160,7 +160,7 @@ func (e *Endpoint) demand(peers []*Conn, kind wire.Kind, what any, list map[*Con
 		}
 		asked.Go(func() {
 			if c.ask(context.Background(), kind, what, nil) != nil {
-				c.end(c.peerError(errUncooperative))
+				_ = c.end(c.peerError(errUncooperative))
 				<-c.link.Gone()
 			}
 			e.mu.Lock()

@@ -105,11 +105,15 @@ func (l *Lane) Scatter(dst *blocks.Cursor, nbytes uint64) error {
 	return l.beginAll(dst, &staging, nbytes)
 }
 
-func (l *Lane) beginAll(dst, src *blocks.Cursor, nbytes uint64) (err error) {
-	for n := uint64(0); nbytes > 0 && err == nil; nbytes -= n {
-		n, err = l.Begin(dst, src, nbytes)
+func (l *Lane) beginAll(dst, src *blocks.Cursor, nbytes uint64) error {
+	for nbytes > 0 {
+		n, err := l.Begin(dst, src, nbytes)
+		if err != nil {
+			return err
+		}
+		nbytes -= n
 	}
-	return err
+	return nil
 }
 
 // Begin waits for the lane, and launches one kernel for as many of the next bytes as that can take.

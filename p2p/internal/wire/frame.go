@@ -56,7 +56,11 @@ type Header struct {
 }
 
 // Sizes of a frame's parts.
-const HeaderBytes, GrantBytes, PieceBytes = 32, 8, 16
+const (
+	HeaderBytes = 32
+	GrantBytes  = 8
+	PieceBytes  = 16
+)
 
 // Put writes the header to the start of a frame.
 func (h *Header) Put(frame []byte) {
