@@ -207,6 +207,17 @@ func TestGPUTransfersAcrossHostsNeverWaitForEachOther(t *testing.T) {
 	})
 }
 
+// The engine then has a waiting operation with more posts than its host has ranks.
+func TestALateSendToItselfOfARankThatIsAloneOnItsHost(t *testing.T) {
+	each(t, spanEngineWorlds, 2, func(r *rank) {
+		s, src, dst := r.stream(), zeros[int32](r, 1), zeros[int32](r, 1)
+		r.warmUp()
+		r.lateCopy(s, src, place[int32](r, 7), 50*time.Millisecond)
+		r.ok(r.settle(s, r.On(s).Group().Send(src, r.index, 0).Recv(dst, r.index, 0).Run(r.ctx)))
+		holds[int32](r, dst, 7)
+	})
+}
+
 func TestAGPUSendAndItsReceiveMustAgreeAcrossHosts(t *testing.T) {
 	each(t, spanGPUWorlds, 2, func(r *rank) {
 		c, outcome := r.view()

@@ -154,27 +154,27 @@ func (e *engine) tidy() {
 		}
 	}
 	e.waiting = slices.DeleteFunc(e.waiting, func(op operation) bool {
-		left := 0
+		left, collective := 0, false
 		for i, p := range op.match.Posts {
 			if p != nil && !p.running && (p.abandoned || p.ticket.Phase() == wire.Withdrawn) {
 				e.retire(p)
 				op.match.Posts[i] = nil
 			} else if p != nil {
-				left++
+				left, collective = left+1, !p.Signature.Kind.IsTransfer()
 			}
 		}
 		if left == 0 {
 			e.discard(op)
 		} else if wait := op.signalWait(); wait != nil {
 			wait.publishStarved()
-		} else {
+		} else if collective {
 			op.publishAwaited()
 		}
 		return left == 0
 	})
 }
 
-// publishAwaited is for collectives: the ends of a transfer know each other, and ignore it.
+// publishAwaited is for collectives, which have a post for each rank of this host. The ends of a transfer know each other.
 func (op operation) publishAwaited() {
 	var awaited [len(wire.Slot{}.Awaited)]uint32
 	n := 0
