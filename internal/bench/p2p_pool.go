@@ -48,20 +48,26 @@ type image func(part []byte, offset int)
 
 // source has no two 8-byte words alike. Every bit of it is flipped by the mask.
 func (c *p2pCase) source(mask uint64) image {
-	word := func(i int) uint64 {
-		x := (uint64(i) + c.seed<<40 + 1) * 0x9e3779b97f4a7c15
-		return x ^ x>>32 ^ mask
-	}
 	return func(part []byte, offset int) {
 		for len(part) > 0 {
-			for ; offset%8 == 0 && len(part) >= 8; part, offset = part[8:], offset+8 {
-				binary.LittleEndian.PutUint64(part, word(offset/8))
+			first, n := uint64(offset/8)+c.seed<<40, len(part)/8*8
+			if offset%8 == 0 && n > 0 {
+				putWords(part[:n], first, mask)
+			} else {
+				var word [8]byte
+				putWords(word[:], first, mask)
+				n = copy(part, word[offset%8:])
 			}
-			if len(part) > 0 {
-				part[0] = byte(word(offset/8) >> (offset % 8 * 8))
-				part, offset = part[1:], offset+1
-			}
+			part, offset = part[n:], offset+n
 		}
+	}
+}
+
+// putWords gives each number from first on a word of its own: both steps can be undone.
+func putWords(words []byte, first, mask uint64) {
+	const odd = 0x9e3779b97f4a7c15
+	for i, x := 0, (first+1)*odd; i < len(words)-7; i, x = i+8, x+odd {
+		binary.LittleEndian.PutUint64(words[i:i+8], x^x>>32^mask)
 	}
 }
 

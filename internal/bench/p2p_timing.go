@@ -74,6 +74,9 @@ type mover struct {
 	prepared *p2p.Prepared // nil for other layouts
 	batch    int
 	inFlight []*p2p.Transfer
+
+	here  []p2p.Local // room for a vectored transfer's parts
+	there []p2p.Remote
 }
 
 func (m *mover) picks(slot int) (local, remote []int32) {
@@ -86,12 +89,12 @@ func (m *mover) sides(slot int) (p2p.Local, p2p.Remote) {
 		return m.region.Range(slot*n, n), m.token.Range(slot*n, n)
 	}
 	local, remote := m.picks(slot)
-	here, there := make([]p2p.Local, m.batch), make([]p2p.Remote, m.batch)
-	for i := range here {
-		here[i] = m.region.Range(int(local[i])*m.blockBytes, m.blockBytes)
-		there[i] = m.token.Range(int(remote[i])*m.blockBytes, m.blockBytes)
+	m.here, m.there = m.here[:0], m.there[:0]
+	for i := range local {
+		m.here = append(m.here, m.region.Range(int(local[i])*m.blockBytes, m.blockBytes))
+		m.there = append(m.there, m.token.Range(int(remote[i])*m.blockBytes, m.blockBytes))
 	}
-	return p2p.Concat(here...), p2p.Concat(there...)
+	return p2p.Concat(m.here...), p2p.Concat(m.there...)
 }
 
 func (m *mover) move(ctx context.Context) error {
