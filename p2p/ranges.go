@@ -99,17 +99,19 @@ func Concat[T Local | Remote](parts ...T) (all T) {
 func concat[M any](parts int, part func(int) *ranges[M]) *list[M] {
 	all, numbers, blocksSoFar := &list[M]{runs: make([]blocks.Run, 0, parts)}, map[*M]uint32{}, uint64(0)
 	var room listRoom[M]
+	var number uint32 // of the latest run's memory
 	for i := range parts {
 		l := part(i).view(&room)
 		if all.nbytes += l.nbytes; l.err != nil {
 			return &list[M]{err: l.err}
 		}
 		for _, run := range l.runs {
-			memory := l.memories[run.Memory]
-			number, known := numbers[memory]
-			if !known {
-				number = uint32(len(all.memories))
-				numbers[memory], all.memories = number, append(all.memories, memory)
+			if memory := l.memories[run.Memory]; len(all.memories) == 0 || memory != all.memories[number] { // neighbours mostly share one
+				var known bool
+				if number, known = numbers[memory]; !known {
+					number = uint32(len(all.memories))
+					numbers[memory], all.memories = number, append(all.memories, memory)
+				}
 			}
 			run.Memory, run.First, blocksSoFar = number, blocksSoFar, blocksSoFar+run.Count
 			all.runs = append(all.runs, run)
