@@ -55,7 +55,7 @@ type statement struct {
 	session uint32 // counts the agreements on one communicator from 1
 	phase   phase
 	stage
-	failure []byte // why the rank last quit, in this agreement or an earlier one
+	failure []byte // why the rank last quit, in this session or an earlier one
 }
 
 // headerBytes hold the session, the attempt, the phase and the length of the members.
