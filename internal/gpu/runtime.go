@@ -13,13 +13,13 @@ package gpu
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"sync"
 
 	"github.com/tutti/tutti/internal/cuda"
 	"github.com/tutti/tutti/internal/fault"
 	"github.com/tutti/tutti/internal/gpu/engine"
 	"github.com/tutti/tutti/internal/gpu/wire"
+	"github.com/tutti/tutti/internal/transport/shm"
 )
 
 // A Runtime is one process's use of a driver.
@@ -35,7 +35,7 @@ type Runtime struct {
 
 // NewRuntime returns a runtime that calls startEngine when its job has no engine yet.
 func NewRuntime(driver cuda.Driver, startEngine func(listener wire.Socket) error) *Runtime {
-	return &Runtime{driver: driver, startEngine: startEngine, addressSpace: rand.Uint64(), devices: map[int]*Device{}, meetings: map[uint64]*meeting{}}
+	return &Runtime{driver: driver, startEngine: startEngine, addressSpace: shm.NewMark(), devices: map[int]*Device{}, meetings: map[uint64]*meeting{}}
 }
 
 var system = sync.OnceValues(func() (*Runtime, error) {

@@ -1,7 +1,6 @@
 package shm
 
 import (
-	"math/rand/v2"
 	"os"
 	"sync/atomic"
 	"unsafe"
@@ -17,7 +16,7 @@ type Card struct {
 }
 
 // cookie tells this process from one that has its pid in another namespace.
-var cookie = rand.Uint64()
+var cookie = NewMark()
 
 // Publish fills in the card of this process.
 func (c *Card) Publish() {

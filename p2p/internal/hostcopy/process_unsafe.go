@@ -1,7 +1,6 @@
 package hostcopy
 
 import (
-	"math/rand/v2"
 	"os"
 	"sync"
 	"unsafe"
@@ -9,6 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tutti/tutti/p2p/internal/blocks"
+
+	"github.com/tutti/tutti/internal/transport/shm"
 )
 
 // A vector is an iovec, whose address may be another process's.
@@ -62,7 +63,7 @@ func processVM(pid int, outward bool, near, far []vector, total uint64) error {
 // A Probe is a word of a process, which tells it from all others.
 type Probe struct{ Address, Value uint64 }
 
-var word = rand.Uint64()
+var word = shm.NewMark()
 
 // Self returns this process's probe.
 func Self() Probe { return Probe{uint64(uintptr(unsafe.Pointer(&word))), word} }
