@@ -46,17 +46,20 @@ func introduce(by *C.caller, comm C.uintptr_t) {
 	}
 }
 
+func interruptOf(handler, argument uintptr) capi.Interrupt {
+	if handler == 0 {
+		return nil
+	}
+	return func() bool { return C.core_interrupt(C.uintptr_t(handler), C.uintptr_t(argument)) != 0 }
+}
+
 //export core_join
 func core_join(by *C.caller, comm *C.uintptr_t, options *C.tutti_options) C.int {
 	var o capi.Options
-	var interrupt capi.Interrupt
 	if options != nil {
 		o = *as[capi.Options](options)
 	}
-	if o.Interrupt != 0 {
-		interrupt = func() bool { return C.core_interrupt(C.uintptr_t(o.Interrupt), C.uintptr_t(o.InterruptArgument)) != 0 }
-	}
-	handle, err := library.Join(o, interrupt)
+	handle, err := library.Join(o, interruptOf(o.Interrupt, o.InterruptArgument))
 	if *comm = C.uintptr_t(handle); err == nil && o.CountThreads != 0 {
 		library.CountThreadsWith(handle, func() int {
 			return int(C.core_interrupt(C.uintptr_t(o.CountThreads), C.uintptr_t(o.InterruptArgument)))

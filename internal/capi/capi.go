@@ -1,5 +1,5 @@
-// Package capi is the Go side of tutti.h and tutti_ep.h, and what the NCCL drop-in shares with them. It needs
-// no cgo: cmd/libtutti converts the arguments, and the structures here have the layouts of the header's.
+// Package capi is the Go side of tutti.h, tutti_ep.h and tutti_p2p.h, and what the NCCL drop-in shares with them.
+// It needs no cgo: cmd/libtutti converts the arguments, and the structures here have the layouts of the header's.
 package capi
 
 import (
@@ -47,6 +47,8 @@ type Library struct {
 	comms    Handles[comm]
 	requests Handles[request]
 	groups   Handles[epGroup]
+	objects  Handles[p2pObject]
+	streams  Streams               // of p2p's transfers
 	failure  atomic.Pointer[error] // the latest that was returned
 }
 
@@ -68,6 +70,8 @@ const (
 	ErrorSystem
 	ErrorExpert
 	ErrorCapacity
+	ErrorToken
+	ErrorFallback
 )
 
 // ErrPending is the result of a wait whose time ran out.

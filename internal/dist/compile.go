@@ -72,7 +72,7 @@ func (c compiler) libraries(ctx context.Context) error {
 		return err
 	}
 	const shim = "cmd/libtutti/shim/"
-	for file, sources := range map[string][]string{LibraryFile: {shim + "tutti.c", shim + "ep.c"}, DropInFile: {shim + "nccl.c"}} {
+	for file, sources := range map[string][]string{LibraryFile: {shim + "tutti.c", shim + "ep.c", shim + "p2p.c"}, DropInFile: {shim + "nccl.c"}} {
 		// Go's runtime cannot be unloaded, so neither may a library that has loaded it.
 		flags := "-Wl,-soname," + filepath.Base(file) + ",-z,nodelete,-z,defs"
 		if err := c.cc(ctx, file, append([]string{"-shared", flags, shim + "loader.c"}, sources...)...); err != nil {

@@ -41,7 +41,9 @@ typedef enum {
   TUTTI_ERROR_INTERRUPTED = 9, /* the interrupt handler ended the wait */
   TUTTI_ERROR_SYSTEM = 10,     /* the library could not start or write, or this is a forked child */
   TUTTI_ERROR_EXPERT = 11,     /* tutti_ep.h: an expert id is out of range or repeated; the group goes on */
-  TUTTI_ERROR_CAPACITY = 12    /* tutti_ep.h: a routing needs more rows than the capacity; the group goes on */
+  TUTTI_ERROR_CAPACITY = 12,   /* tutti_ep.h: a routing needs more rows than the capacity; the group goes on */
+  TUTTI_ERROR_TOKEN = 13,      /* tutti_p2p.h: the peer has revoked the token, or never gave it out */
+  TUTTI_ERROR_FALLBACK = 14    /* tutti_p2p.h: a strict endpoint would have to take a slower path */
 } tutti_status;
 
 /* The explanation of this thread's latest error. It lasts until the thread's next call. */
