@@ -23,9 +23,12 @@ class Status(IntEnum):
     ERROR_PEER = 4
     ERROR_TIMEOUT = 5
     ERROR_DEVICE = 7
+    ERROR_CLOSED = 8
+    ERROR_INTERRUPTED = 9
     ERROR_EXPERT = 11
     ERROR_CAPACITY = 12
-    ERROR_INTERRUPTED = 9
+    ERROR_TOKEN = 13
+    ERROR_FALLBACK = 14
 
 
 class Type(IntEnum):

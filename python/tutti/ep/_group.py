@@ -8,6 +8,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.autograd.graph import increment_version
 
+from tutti import _device
 from tutti.ep import _autograd, _lifetime
 from tutti.ep._checks import Checks
 from tutti.ep._config import Config, Shapes, pack
@@ -53,7 +54,7 @@ class Group:
     ) -> None:
         if not isinstance(config, Config):
             raise TypeError(f"tutti: config is a {type(config).__name__}; pass a Config, and then the process group")
-        self.config, self.device = config, _lifetime.resolve(device)
+        self.config, self.device = config, _device.resolve(device)
         self.rank, self.size = dist.get_rank(process_group), dist.get_world_size(process_group)
         if self.rank < 0:
             raise ValueError("tutti: this rank is not in the process group; make the Group only on its ranks")

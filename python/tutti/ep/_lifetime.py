@@ -17,18 +17,6 @@ from tutti.ep._native import HOST, Endpoint
 _open: dict[Mover, None] = {}
 
 
-def resolve(device: torch.device | str | int | None) -> torch.device:
-    """Return the device as tensors on it name it."""
-    if device is None:
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    device = torch.device(device)
-    if device.type == "cpu":
-        return torch.device("cpu")
-    if device.type != "cuda":
-        raise ValueError(f"tutti: the device is {device}; only cpu and cuda are supported")
-    return torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
-
-
 def join(config: bytes, device: torch.device, rank: int, members: list[int], timeout: timedelta) -> Mover:
     """Wait for all members, which are global ranks. They meet in PyTorch's store, so the backend plays no part."""
     communicator = _rendezvous.join(dist.distributed_c10d._get_default_store(), rank, members, timeout)
