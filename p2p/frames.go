@@ -21,6 +21,9 @@ type framer struct {
 
 	ctx    context.Context // the job's, with the endpoint's timeout once it is armed
 	disarm func()          // nil until then
+
+	// A job in the background leaves replies to the reader, since other jobs may be waiting for its thread.
+	background bool
 }
 
 // arm must precede any wait that the peer could prolong. It starts the timeout and the guard, which are
@@ -168,7 +171,7 @@ func (j *job) write(p *payload) {
 }
 
 func (j *job) settleNext() {
-	if !comesSoon(j.framer.finished) {
+	if !j.conn.comesSoon(j.framer.finished, j.writes && !j.framer.background) {
 		j.arm()
 	}
 	j.settle(<-j.framer.finished)

@@ -130,6 +130,7 @@ func (j *job) Check() error {
 
 // run moves the bytes of a resolved job, and then sends its notification.
 func (j *job) run(then *extras) error {
+	j.framer.background = then.background
 	if then.milestone != nil {
 		if err := j.awaitStream(then); err != nil {
 			return err

@@ -16,7 +16,7 @@ func (c *Conn) readFrames() {
 	var err error
 	for head := make([]byte, wire.HeaderBytes); err == nil; {
 		var h wire.Header
-		if err = c.read(head); err != nil {
+		if err = c.readHead(head); err != nil {
 			break
 		}
 		c.orderInProcess()
@@ -33,6 +33,26 @@ func (c *Conn) readFrames() {
 	}
 	c.requests.failAll(c.end(err))
 	close(c.server.answers)
+}
+
+func (c *Conn) readHead(head []byte) error {
+	c.server.buffers = append(c.server.buffers[:0], head)
+	if err := c.link.ReadHead(c.server.buffers); err != nil {
+		return c.peerError(err)
+	}
+	return nil
+}
+
+// takeBareReply does the reader's work on a reply that is only a head, and leaves it all other frames.
+func (c *Conn) takeBareReply(head []byte) bool {
+	h, err := wire.DecodeHeader(head)
+	if err != nil || h.Kind != wire.Reply || h.Payload > 0 || h.Files > 0 {
+		return false
+	}
+	if err := c.readReply(&h); err != nil {
+		_ = c.end(err)
+	}
+	return true
 }
 
 func (c *Conn) read(into []byte) error {

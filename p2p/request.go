@@ -220,7 +220,7 @@ func (c *Conn) exchange(ctx context.Context, kind wire.Kind, body []byte) *reque
 	defer c.guard(ctx)()
 	c.write(frameOf(wire.Header{Kind: kind, ID: id}, body), nil, nil)
 	if len(places) <= mostPollers {
-		comesSoon(r.finished)
+		c.comesSoon(r.finished, kind == wire.Notify)
 	}
 	return <-r.finished
 }
@@ -270,14 +270,22 @@ func (c *Conn) guard(ctx context.Context) (over func()) {
 // More requests than mostPollers would take the processors from those that answer them.
 const mostPollers = 4
 
-// comesSoon polls for a while, since a thread that has gone to sleep wakes about 10 µs late.
-func comesSoon(finished <-chan *request) bool {
+// comesSoon polls for a while, since a thread that has gone to sleep wakes about 10 µs late. If the reply
+// is to be bare, it polls the link itself, so that the reader need not take a core for that. With several
+// frames under way the reader is busy, and does better alone.
+func (c *Conn) comesSoon(finished <-chan *request, bare bool) bool {
 	const polling = 200 * time.Microsecond
-	for start := time.Now(); len(finished) == 0; {
+	if bare = bare && len(c.requests.window) <= 1 && c.users.enter(); bare {
+		defer c.users.leave()
+	}
+	come := func() bool { return len(finished) > 0 }
+	for start := time.Now(); !come(); {
 		if time.Since(start) >= polling {
 			return false
 		}
-		if shm.YieldGoroutine(); len(finished) == 0 {
+		if bare && c.link.ReadInstead(wire.HeaderBytes, c.takeBareReply, come) {
+			bare = false
+		} else if shm.YieldGoroutine(); !come() {
 			shm.Yield()
 		}
 	}

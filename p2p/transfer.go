@@ -27,9 +27,10 @@ func After(stream *tutti.Stream) TransferOption { return TransferOption{stream: 
 
 // extras is a transfer's options, taken at its start.
 type extras struct {
-	notifies  bool
-	message   []byte
-	milestone *device.Milestone
+	notifies   bool
+	message    []byte
+	milestone  *device.Milestone
+	background bool // no caller is blocked in it
 }
 
 func extrasOf(opts []TransferOption) (x extras, err error) {
@@ -110,6 +111,7 @@ type Transfer struct {
 
 func start(ctx context.Context, opts []TransferOption, run func(context.Context, *extras) (int, error)) *Transfer {
 	then, err := extrasOf(opts)
+	then.background = true
 	return launch(ctx, then, func(ctx context.Context) (int, error) {
 		if err != nil {
 			return 0, err

@@ -26,6 +26,8 @@ type socket struct {
 	fd      int
 	ended   int // an eventfd, readable for good once the link has ended
 	in, out side
+	loan    loan
+	between bool // the reader is in ReadHead, and has no byte yet
 
 	ahead []byte // read from the socket, and not yet by the caller; part of room
 	room  [aheadBytes]byte
@@ -44,7 +46,12 @@ func (k *Link) useSocket(fd int) error {
 		_ = unix.Close(fd)
 		return os.NewSyscallError("eventfd", err)
 	}
-	k.stream = &socket{link: k, fd: fd, ended: ended}
+	s := &socket{link: k, fd: fd, ended: ended}
+	if err := s.loan.open(fd); err != nil {
+		_, _ = unix.Close(fd), unix.Close(ended)
+		return err
+	}
+	k.stream = s
 	return nil
 }
 
@@ -58,7 +65,7 @@ func (s *socket) write(buffers [][]byte) error {
 		case 0:
 			buffers, w = rest, wait{}
 		case unix.EAGAIN:
-			s.await(&s.out, unix.POLLOUT, &w)
+			s.await(&s.out, s.fd, unix.POLLOUT, &w)
 		default:
 			return os.NewSyscallError("sendmsg", errno)
 		}
@@ -95,7 +102,7 @@ func (s *socket) read(buffers [][]byte) error {
 			if w.hopeless(s.link) {
 				return s.link.Err()
 			}
-			s.await(&s.in, unix.POLLIN, &w)
+			s.awaitBytes(&w)
 		case errno != 0:
 			return os.NewSyscallError("recvmsg", errno)
 		case n == 0:
@@ -103,15 +110,15 @@ func (s *socket) read(buffers [][]byte) error {
 		default:
 			s.ahead, n = s.room[:max(n-nbytes, 0)], min(n, nbytes)
 			s.link.read.Add(uint64(n))
-			buffers, w = advance(buffers, n), wait{}
+			buffers, w, s.between = advance(buffers, n), wait{}, false
 		}
 	}
 	return nil
 }
 
-// await returns when the socket may be ready, or the link has ended.
-func (s *socket) await(d *side, event int16, w *wait) {
-	d.polls = [2]unix.PollFd{{Fd: int32(s.fd), Events: event}, {Fd: int32(s.ended), Events: unix.POLLIN}}
+// await returns when fd may be ready, or the link has ended.
+func (s *socket) await(d *side, fd int, event int16, w *wait) {
+	d.polls = [2]unix.PollFd{{Fd: int32(fd), Events: event}, {Fd: int32(s.ended), Events: unix.POLLIN}}
 	switch {
 	case w.sawEnd:
 		_, _ = shm.Poll(d.polls[:1], time.Millisecond) // a failure is an early return
@@ -128,7 +135,7 @@ func (s *socket) close(linger time.Duration) {
 	} else {
 		_ = unix.Close(s.fd)
 	}
-	_ = unix.Close(s.ended)
+	_, _ = unix.Close(s.ended), unix.Close(s.loan.alarm)
 }
 
 // list takes as many buffers as suit one call, leaving room for one more, and reports whether that is all.
