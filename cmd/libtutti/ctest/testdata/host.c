@@ -4,7 +4,7 @@
 #define LAST_ERROR tutti_last_error()
 #include "check.h"
 
-static tutti_id id;
+static tutti_id id, second_id;
 static int interrupting;
 
 static int interrupt(void *flag) { return *(int *)flag; }
@@ -76,6 +76,16 @@ static void failures(tutti_comm *comm, int rank) {
   GIVES(tutti_run(comm, &sum, (size_t)-1), TUTTI_ERROR_ARGUMENT, "limit");
 }
 
+/* Processes keep the numbers of their first communicator in one that they join later. */
+static void names(int rank) {
+  tutti_comm *second;
+  int32_t data[2] = {0};
+  OK(tutti_join(&second, &(tutti_options){.id = &second_id, .rank = (rank + 2) % 3, .size = 3}));
+  tutti_buffer buffer = ints(data, 1 + (rank == 0));
+  GIVES(tutti_run(second, &(tutti_call){.operation = TUTTI_ALL_REDUCE, .dst = buffer, .src = buffer}, 1), TUTTI_ERROR_MISMATCH, "rank 0 gave 2 elements");
+  OK(tutti_abort(second));
+}
+
 static void *send_late(void *comm) {
   int32_t value = 0;
   sleep(2);
@@ -124,10 +134,11 @@ static void run(int rank) {
   transfers(world, rank);
   if (getenv("TEST_DEADLOCK")) deadlock(world, rank);
   failures(world, rank);
+  names(rank);
   OK(tutti_close(world));
 }
 
 int main(void) {
-  OK(tutti_new_id(&id));
+  OK(tutti_new_id(&id) || tutti_new_id(&second_id));
   in_processes(3, run);
 }

@@ -101,7 +101,7 @@ static void relatives(ncclComm_t comm, int rank) {
   int *x = put(1, 1, 1);
   ncclResult_t state = ncclAllReduce(x, x, 1 + (rank == 0), ncclInt, ncclSum, larger, stream);
   while (state == ncclSuccess) OK(ncclCommGetAsyncError(larger, &state));
-  GIVES(state, ncclInvalidUsage, "rank 2 gave 2 elements");
+  GIVES(state, ncclInvalidUsage, "rank 0 gave 2 elements"); /* its number in the first communicator */
   CHECK(!ncclCommAbort(larger) && holds(x, 1, 1, 1));
 }
 
