@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/tutti/tutti/internal/cuda"
+	"github.com/tutti/tutti/p2p/internal/blocks"
 	"github.com/tutti/tutti/p2p/internal/link"
 	"github.com/tutti/tutti/p2p/internal/wire"
 )
@@ -66,7 +67,7 @@ func (r *Region) Advertise(offset, nbytes int, access Access) (*Token, error) {
 	if access > ReadWrite {
 		return nil, refuse("Advertise", "use ReadOnly or ReadWrite", "%d is no kind of access", access)
 	}
-	if _, err := runOf("the region", r.nbytes, offset, nbytes, nbytes, 1); err != nil {
+	if err := setRun(new(blocks.Run), "the region", r.nbytes, offset, nbytes, nbytes, 1); err != nil {
 		return nil, err
 	}
 	e := r.e

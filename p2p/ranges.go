@@ -30,58 +30,73 @@ type list[M any] struct {
 }
 
 // Range returns one block of the region.
-func (r *Region) Range(offset, nbytes int) Local { return r.Strided(offset, nbytes, nbytes, 1) }
+func (r *Region) Range(offset, nbytes int) (l Local) {
+	r.fill(&l, offset, nbytes, nbytes, 1)
+	return l
+}
 
 // Strided returns count blocks of nbytes each, whose starts are stride apart.
-func (r *Region) Strided(offset, nbytes, stride, count int) Local {
-	if r.isNil() {
-		return Local{single(r, blocks.Run{}, refuseNilRegion("Range"))}
-	}
-	run, err := runOf("the region", r.nbytes, offset, nbytes, stride, count)
-	return Local{single(r, run, err)}
+func (r *Region) Strided(offset, nbytes, stride, count int) (l Local) {
+	r.fill(&l, offset, nbytes, stride, count)
+	return l
 }
 
 // Range returns one block. The offset counts from the start of the advertised range.
-func (t *Token) Range(offset, nbytes int) Remote { return t.Strided(offset, nbytes, nbytes, 1) }
+func (t *Token) Range(offset, nbytes int) (r Remote) {
+	t.fill(&r, offset, nbytes, nbytes, 1)
+	return r
+}
 
 // Strided returns count blocks of nbytes each, whose starts are stride apart.
-func (t *Token) Strided(offset, nbytes, stride, count int) Remote {
+func (t *Token) Strided(offset, nbytes, stride, count int) (r Remote) {
+	t.fill(&r, offset, nbytes, stride, count)
+	return r
+}
+
+// fill works in place, since handing the result up through several calls would take most of the time.
+func (r *Region) fill(l *Local, offset, nbytes, stride, count int) {
+	if r.isNil() {
+		l.settle(nil, refuseNilRegion("Range"))
+	} else {
+		l.settle(r, setRun(&l.run, "the region", r.nbytes, offset, nbytes, stride, count))
+	}
+}
+
+func (t *Token) fill(r *Remote, offset, nbytes, stride, count int) {
 	if t == nil || t.wire.Grant == 0 {
-		return Remote{single(t, blocks.Run{}, refuse("Range", "use one from Advertise or ParseToken", "the token is nil or zero"))}
+		r.settle(nil, refuse("Range", "use one from Advertise or ParseToken", "the token is nil or zero"))
+	} else {
+		r.settle(t, setRun(&r.run, "the advertised range", t.wire.Bytes, offset, nbytes, stride, count))
 	}
-	run, err := runOf("the advertised range", t.wire.Bytes, offset, nbytes, stride, count)
-	return Remote{single(t, run, err)}
 }
 
-func single[M any](memory *M, run blocks.Run, err error) ranges[M] {
-	if err != nil {
-		return ranges[M]{more: &list[M]{err: err}}
+func (r *ranges[M]) settle(memory *M, err error) {
+	if r.memory = memory; err != nil {
+		r.more = &list[M]{err: err}
 	}
-	return ranges[M]{memory: memory, run: run}
 }
 
-// runOf returns a run without blocks if there are no bytes.
-func runOf(within string, limit uint64, offset, nbytes, stride, count int) (blocks.Run, error) {
-	run := blocks.Run{Offset: uint64(offset), Bytes: uint64(nbytes), Stride: uint64(stride), Count: uint64(count)}
-	if count == 1 {
+// setRun makes a run without blocks if there are no bytes.
+func setRun(run *blocks.Run, within string, limit uint64, offset, nbytes, stride, count int) error {
+	if run.Offset, run.Bytes, run.Stride, run.Count = uint64(offset), uint64(nbytes), uint64(stride), uint64(count); count == 1 {
 		run.Stride = run.Bytes
 	}
 	overflow, last := bits.Mul64(run.Stride, max(run.Count, 1)-1)
 	switch {
 	case offset|nbytes|stride|count < 0:
-		return run, refuse("Range", "check how it is computed", "one of offset %d, length %d, stride %d and count %d is negative", offset, nbytes, stride, count)
+		return refuse("Range", "check how it is computed", "one of offset %d, length %d, stride %d and count %d is negative", offset, nbytes, stride, count)
 	case run.Stride < run.Bytes && count > 1:
-		return run, refuse("Strided", "give the distance between their starts", "blocks of %d bytes overlap at a stride of %d", nbytes, stride)
+		return refuse("Strided", "give the distance between their starts", "blocks of %d bytes overlap at a stride of %d", nbytes, stride)
 	case overflow != 0 || last > limit || run.Offset > limit || (count > 0 && run.Offset+last+run.Bytes > limit):
 		what := fmt.Sprintf("%d bytes at offset %d", nbytes, offset)
 		if count != 1 {
 			what = fmt.Sprintf("%d blocks of %s with a stride of %d", count, what, stride)
 		}
-		return run, refuse("Range", "stay within it", "%s are out of bounds: %s has %d bytes", what, within, limit)
+		return refuse("Range", "stay within it", "%s are out of bounds: %s has %d bytes", what, within, limit)
 	case nbytes == 0:
 		run.Count = 0
 	}
-	return run, nil
+	return nil
 }
 
 // Concat returns the blocks of several parts, in order, for a vectored transfer. The parts may lie in
