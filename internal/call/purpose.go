@@ -6,7 +6,7 @@ import (
 	"github.com/tutti/tutti/internal/dtype"
 )
 
-// A Purpose says which of a feature's calls a Barrier or a Custom call is a part of. Ranks must agree on
+// A Purpose says which larger call a Barrier or a Custom call is a part of. Ranks must agree on
 // it, and messages use its name. A Signature has it in place of a reduction, whose values are lower.
 type Purpose uint8
 
@@ -17,9 +17,16 @@ const (
 	Combine
 	DispatchGradients
 	CombineGradients
+	Attend // in these two, a call's Routing is the size of the batch
+	MergeAttention
+	AllocateWindow
+	GrowPool
 )
 
-var purposeNames = [...]string{"route", "dispatch", "combine", "dispatch of gradients", "combine of gradients"}
+var purposeNames = [...]string{
+	"route", "dispatch", "combine", "dispatch of gradients", "combine of gradients",
+	"attention", "merge of attention", "window allocation", "pool allocation",
+}
 
 func (p Purpose) String() string {
 	if p < Route || int(p-Route) >= len(purposeNames) {
@@ -66,10 +73,17 @@ func describeOperation(s Signature, _ []int) string {
 }
 
 func describeRouting(s Signature, _ []int) string {
-	if !s.hasPurpose() {
+	if !s.hasPurpose() || Purpose(s.Op) > CombineGradients {
 		return ""
 	}
 	return fmt.Sprintf("the handle of the group's routing number %d", s.Count%routings)
+}
+
+func describeBatch(s Signature, _ []int) string {
+	if !s.hasPurpose() || (Purpose(s.Op) != Attend && Purpose(s.Op) != MergeAttention) {
+		return ""
+	}
+	return fmt.Sprintf("a batch of %d", s.Count%routings)
 }
 
 func describeStep(s Signature, _ []int) string {
