@@ -49,6 +49,7 @@ func (c *Conn) takeBareReply(head []byte) bool {
 	if err != nil || h.Kind != wire.Reply || h.Payload > 0 || h.Files > 0 {
 		return false
 	}
+	c.orderInProcess()
 	if err := c.readReply(&h); err != nil {
 		_ = c.end(err)
 	}
