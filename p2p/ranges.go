@@ -112,29 +112,41 @@ func Concat[T Local | Remote](parts ...T) (all T) {
 }
 
 func concat[M any](parts int, part func(int) *ranges[M]) *list[M] {
-	all, numbers, blocksSoFar := &list[M]{runs: make([]blocks.Run, 0, parts)}, map[*M]uint32{}, uint64(0)
-	var room listRoom[M]
-	var number uint32 // of the latest run's memory
-	for i := range parts {
-		l := part(i).view(&room)
-		if all.nbytes += l.nbytes; l.err != nil {
-			return &list[M]{err: l.err}
-		}
-		for _, run := range l.runs {
-			if memory := l.memories[run.Memory]; len(all.memories) == 0 || memory != all.memories[number] { // neighbours mostly share one
-				var known bool
-				if number, known = numbers[memory]; !known {
-					number = uint32(len(all.memories))
-					numbers[memory], all.memories = number, append(all.memories, memory)
-				}
+	all, numbers, blocksSoFar := &list[M]{}, map[*M]uint32{}, uint64(0)
+	runs := make([]blocks.Run, 0, parts)
+	var latest *M // neighbours mostly share their memory
+	var number uint32
+	add := func(memory *M, run *blocks.Run) {
+		if memory != latest {
+			var known bool
+			if number, known = numbers[memory]; !known {
+				number = uint32(len(all.memories))
+				numbers[memory], all.memories = number, append(all.memories, memory)
 			}
-			run.Memory, run.First, blocksSoFar = number, blocksSoFar, blocksSoFar+run.Count
-			all.runs = append(all.runs, run)
+			latest = memory
+		}
+		// A run is changed in its new place, since a copy of one that was just changed stalls on those stores.
+		runs = append(runs, *run)
+		added := &runs[len(runs)-1]
+		added.Memory, added.First, blocksSoFar = number, blocksSoFar, blocksSoFar+run.Count
+		all.nbytes += run.Bytes * run.Count
+	}
+	for i := range parts {
+		switch p := part(i); {
+		case p.more != nil && p.more.err != nil:
+			return &list[M]{err: p.more.err}
+		case p.more != nil:
+			for k := range p.more.runs {
+				add(p.more.memories[p.more.runs[k].Memory], &p.more.runs[k])
+			}
+		case p.run.Count > 0:
+			add(p.memory, &p.run)
 		}
 		if all.nbytes > wire.MaxBytes || len(all.memories) > wire.MaxGrants {
 			return &list[M]{err: refuse("Concat", "make several transfers", "a side has at most %d bytes in %d regions or tokens", wire.MaxBytes, wire.MaxGrants)}
 		}
 	}
+	all.runs = runs
 	return all
 }
 
