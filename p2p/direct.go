@@ -1,11 +1,11 @@
 package p2p
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"time"
 
-	"github.com/tutti/tutti/p2p/internal/blocks"
 	"github.com/tutti/tutti/p2p/internal/device"
 	"github.com/tutti/tutti/p2p/internal/hostcopy"
 	"github.com/tutti/tutti/p2p/internal/link"
@@ -38,14 +38,20 @@ func (j *job) move() error {
 			j.local.Bases = append(j.local.Bases, r.address)
 		}
 	}
+	// A launch checks the picks that it copies, which is early enough if it is the only one.
+	if j.prepared != nil && (!byKernel || len(j.local.Picks) > device.MostPicks(j.prepared.blockBytes)) {
+		if err := j.checkPicks(); err != nil {
+			return err
+		}
+	}
 	if served {
 		return j.moveInFrames()
 	}
 
 	var err error
 	how := hostcopy.Copy{Kernels: j.conn.e.kernels, Checker: j, Outward: j.writes}
-	if j.watchesPeer = byPID; byPID {
-		how.PID = j.conn.link.PID
+	if byPID {
+		how.PID, j.watchesPeer = j.conn.link.PID, j.writes
 	}
 	if localGPU || remoteGPU {
 		err = j.moveWithGPU(how, byKernel, localGPU != j.writes)
@@ -54,13 +60,14 @@ func (j *job) move() error {
 		to, from := dst.Start(), src.Start()
 		err = how.Run(&to, &from, j.nbytes)
 	}
-	// Memory that outlives its owner is no proof that the owner saw the transfer out.
-	if j.watchesPeer || remoteGPU {
+	// Memory that outlives its owner is no proof that the owner saw the transfer out, and what was read
+	// through a pid may be another program's. A write through a pid has asked before each system call.
+	if remoteGPU || (byPID && (!j.writes || err != nil)) {
 		if gone := j.conn.checkPresent(); gone != nil {
 			return gone
 		}
 	}
-	if _, ofCopy := errors.AsType[*os.SyscallError](err); ofCopy && j.watchesPeer {
+	if _, ofCopy := errors.AsType[*os.SyscallError](err); ofCopy && byPID {
 		return j.conn.explain(err)
 	}
 	if err == nil {
@@ -95,7 +102,7 @@ func (c *Conn) explain(err error) error {
 }
 
 // moveWithGPU is for when a side is on a GPU, which with intoGPU is the destination.
-func (j *job) moveWithGPU(how hostcopy.Copy, byKernel, intoGPU bool) (err error) {
+func (j *job) moveWithGPU(how hostcopy.Copy, byKernel, intoGPU bool) error {
 	e := j.conn.e
 	select {
 	case e.launches <- struct{}{}:
@@ -105,39 +112,24 @@ func (j *job) moveWithGPU(how hostcopy.Copy, byKernel, intoGPU bool) (err error)
 	case <-j.conn.ended:
 		return j.conn.Err()
 	}
-	var lanes [2]*device.Lane
-	defer func() {
-		for _, lane := range lanes {
-			if lane != nil {
-				err = errors.Join(err, lane.Wait())
-				lane.Release()
-			}
-		}
-	}()
-	if lanes[0], err = e.gpu.Lane(); err != nil {
-		return err
+	if !byKernel {
+		return j.moveInStages(how, intoGPU)
 	}
-	if byKernel {
-		return j.launchAll(lanes[0])
-	}
-	if lanes[1], err = e.gpu.Lane(); err != nil {
-		return err
-	}
-	if intoGPU {
-		return j.stageIn(how, lanes)
-	}
-	return j.stageOut(how, lanes)
+	return withLane(e.gpu, j.launchAll)
 }
 
 // launchAll takes one launch, unless the batch is huge.
 func (j *job) launchAll(lane *device.Lane) (err error) {
 	dst, src := j.sides()
-	if j.prepared != nil && j.prepared.blockBytes <= device.MostPickedBytes {
+	if j.prepared != nil && device.MostPicks(j.prepared.blockBytes) > 0 {
 		dstTable, srcTable, err := j.prepared.tablesFor(j)
 		for at, n := 0, 0; err == nil && at < len(dst.Picks); at += n {
 			if err = j.Check(); err == nil {
-				n, err = lane.BeginPicked(dstTable, srcTable, dst.Picks[at:], src.Picks[at:])
+				n, err = lane.BeginPicked(dstTable, srcTable, dst.Picks[at:], src.Picks[at:], j.conn.e.kernels)
 			}
+		}
+		if errors.Is(err, device.ErrOutside) {
+			return cmp.Or(j.checkPicks(), refuse(j.op(), "leave them alone until it has ended", "the lists of blocks changed during the transfer"))
 		}
 		return err
 	}
@@ -145,44 +137,6 @@ func (j *job) launchAll(lane *device.Lane) (err error) {
 	for left, n := j.nbytes, uint64(0); err == nil && left > 0; left -= n {
 		if err = j.Check(); err == nil {
 			n, err = lane.Begin(&to, &from, left)
-		}
-	}
-	return err
-}
-
-// stageIn copies a chunk to one lane's staging memory while the other lane's kernel empties its own.
-func (j *job) stageIn(how hostcopy.Copy, lanes [2]*device.Lane) (err error) {
-	dst, src := j.sides()
-	to, from := dst.Start(), src.Start()
-	for left, turn := j.nbytes, 0; err == nil && left > 0; turn ^= 1 {
-		lane, n := lanes[turn], min(left, device.StagingBytes)
-		staging := lane.StagingOnHost(n)
-		if err = lane.Wait(); err == nil {
-			err = how.Run(&staging, &from, n)
-		}
-		if left -= n; err == nil {
-			err = lane.Scatter(&to, n)
-		}
-	}
-	return err
-}
-
-// stageOut is its reverse.
-func (j *job) stageOut(how hostcopy.Copy, lanes [2]*device.Lane) error {
-	dst, src := j.sides()
-	to, from := dst.Start(), src.Start()
-	err := lanes[0].Gather(&from, min(j.nbytes, device.StagingBytes))
-	for left, turn := j.nbytes, 0; err == nil && left > 0; turn ^= 1 {
-		n := min(left, device.StagingBytes)
-		if left -= n; left > 0 {
-			err = lanes[turn^1].Gather(&from, min(left, device.StagingBytes))
-		}
-		var staging blocks.Cursor
-		if err == nil {
-			staging, err = lanes[turn].StagingOnHost(n), lanes[turn].Wait()
-		}
-		if err == nil {
-			err = how.Run(&to, &staging, n)
 		}
 	}
 	return err

@@ -153,7 +153,7 @@ func (e *Endpoint) AllocHost(nbytes int) (*Region, error) {
 			return nil, err
 		}
 	}
-	return e.add(r)
+	return e.add(r, false)
 }
 
 func (x *export) create() (memory []byte, err error) {

@@ -98,3 +98,6 @@ func (e *Endpoint) Serving() (n int64) {
 	}
 	return n
 }
+
+// Launches counts the places that transfers on the GPU hold.
+func (e *Endpoint) Launches() int { return len(e.launches) }

@@ -20,7 +20,7 @@ type job struct {
 	prepared      *Prepared
 
 	enteredRegions, enteredLeases int
-	watchesPeer                   bool // it copies through the peer's pid
+	watchesPeer                   bool // it writes through the peer's pid
 
 	localRoom  listRoom[Region]
 	remoteRoom listRoom[Token]

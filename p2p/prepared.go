@@ -1,6 +1,7 @@
 package p2p
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -108,20 +109,18 @@ func (p *Prepared) post(ctx context.Context, writes bool, local, remote []int32,
 	if len(local) != len(remote) {
 		return 0, refuse(j.op(), "give both lists one length", "there are %d local blocks, but %d remote ones", len(local), len(remote))
 	}
-	if err := checkPicks(j.op(), "local", local, &p.local); err != nil {
-		return 0, err
-	}
-	if err := checkPicks(j.op(), "remote", remote, &p.remote); err != nil {
-		return 0, err
-	}
 	j.prepared, j.regions, j.leases, j.nbytes = p, p.regions, append(j.leases, p.leases...), uint64(len(local))*p.blockBytes
 	j.local.Runs, j.local.Picks, j.remote.Runs, j.remote.Picks = p.local.Runs, local, p.remote.Runs, remote
 	return int(j.nbytes), j.run(then)
 }
 
-func checkPicks(op, which string, picks []int32, pool *blocks.Side) error {
-	if i := blocks.FirstOutside(picks, pool.Blocks()); i >= 0 {
-		return refuse(op, fmt.Sprintf("give numbers from 0 to %d", pool.Blocks()-1), "%s block %d, at position %d of its list, is out of bounds", which, picks[i], i)
+func (j *job) checkPicks() error {
+	return cmp.Or(checkPicks(j.op(), "local", &j.local), checkPicks(j.op(), "remote", &j.remote))
+}
+
+func checkPicks(op, which string, pool *blocks.Side) error {
+	if i := blocks.FirstOutside(pool.Picks, pool.Blocks()); i >= 0 {
+		return refuse(op, fmt.Sprintf("give numbers from 0 to %d", pool.Blocks()-1), "%s block %d, at position %d of its list, is out of bounds", which, pool.Picks[i], i)
 	}
 	return nil
 }

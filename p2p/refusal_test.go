@@ -14,6 +14,7 @@ import (
 	"github.com/tutti/tutti/internal/ranktest"
 	"github.com/tutti/tutti/p2p"
 	"github.com/tutti/tutti/p2p/internal/blocks"
+	"github.com/tutti/tutti/p2p/internal/device"
 	"github.com/tutti/tutti/p2p/internal/wire"
 )
 
@@ -48,6 +49,11 @@ func TestBadRangesAreRefusedAndChangeNoByte(t *testing.T) {
 			failsWith[*tutti.ArgumentError](p, pools.Write(p.Ctx, append(numbers[:8:8], 30), numbers), "remote block 30, at position 8", "0 to 29")
 			failsWith[*tutti.ArgumentError](p, pools.Read(p.Ctx, append([]int32{-1}, numbers[1:]...), numbers), "local block -1")
 			failsWith[*tutti.ArgumentError](p, pools.Read(p.Ctx, numbers[1:], numbers), "8 local blocks, but 9")
+			for _, count := range []int{64, device.MostPicks(10) + 1} { // for one launch, and for two
+				good := make([]int32, count)
+				bad := append(good[1:count:count], 20)
+				failsWith[*tutti.ArgumentError](p, pools.Write(p.Ctx, good, bad), fmt.Sprint("local block 20, at position ", count-1))
+			}
 			p.OK(pools.Close())
 			equal(p, "whether it is closed", errors.Is(pools.Read(p.Ctx, numbers, numbers), p2p.ErrClosed), true)
 		}

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/tutti/tutti"
 	"github.com/tutti/tutti/internal/call"
@@ -36,10 +37,11 @@ type Region struct {
 	// Guarded by e.mu.
 	grants  map[*grant]bool
 	holders map[*Conn]bool // while it is being released
+	merging *time.Timer    // nil without huge pages
 }
 
 // Register makes a buffer usable in transfers. It is on the host or on the endpoint's GPU, and may be
-// any part of an allocation. Regions may overlap.
+// any part of an allocation. Regions may overlap. Host memory is asked to use huge pages, unless TUTTI_HUGE_PAGES is off.
 func (e *Endpoint) Register(b tutti.Buffer) (*Region, error) { return e.register("Register", b, true) }
 
 // register leaves GPU memory in the cache after the region's end, unless it is explicit.
@@ -59,7 +61,7 @@ func (e *Endpoint) register(op string, b tutti.Buffer, explicit bool) (*Region, 
 			return nil, err
 		}
 	}
-	return e.add(r)
+	return e.add(r, explicit && !r.onGPU() && e.HugePages)
 }
 
 func (e *Endpoint) newRegion(b tutti.Buffer) *Region {
@@ -70,7 +72,7 @@ func (e *Endpoint) newRegion(b tutti.Buffer) *Region {
 	}
 }
 
-func (e *Endpoint) add(r *Region) (*Region, error) {
+func (e *Endpoint) add(r *Region, hugePages bool) (*Region, error) {
 	e.mu.Lock()
 	if isClosed(e.closing) {
 		if e.mu.Unlock(); r.unexport != nil {
@@ -82,6 +84,9 @@ func (e *Endpoint) add(r *Region) (*Region, error) {
 	e.regions[r] = true
 	for c := range e.pinning {
 		r.pinFor(c)
+	}
+	if hugePages {
+		r.useHugePages()
 	}
 	if r.export == nil && r.nbytes > 0 {
 		debuglog.Latest().Register(r.block())
@@ -150,6 +155,9 @@ func (r *Region) release() {
 		unused, grants := r.users.shut(), slices.Collect(maps.Keys(r.grants))
 		for _, g := range grants {
 			g.revoke()
+		}
+		if r.merging != nil {
+			r.merging.Stop()
 		}
 		go r.finish(unused, grants)
 	})

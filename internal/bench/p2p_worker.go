@@ -71,13 +71,20 @@ func (w *p2pWorker) register() (err error) {
 	case gpuMemory:
 		w.pool.device = w.device
 	}
-	memory, err := w.pool.device.allocate(w.plan.poolBytes())
+	// The start of a pool, where short transfers lie, is to have the pages that the rest has.
+	const hugePage = 2 << 20
+	nbytes, slack := w.plan.poolBytes(), 0
+	if w.kinds[w.comm.Rank()] == hostMemory {
+		slack = hugePage
+	}
+	memory, err := w.pool.device.allocate(nbytes + slack)
 	if err != nil {
 		return err
 	}
 	b, err := memory(tutti.TypeUint8)
 	if err == nil {
-		w.region, err = w.endpoint.Register(b)
+		start := min(int(-b.Pointer()%hugePage), slack)
+		w.region, err = w.endpoint.Register(b.Slice(start, start+nbytes))
 	}
 	return err
 }

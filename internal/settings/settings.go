@@ -59,6 +59,7 @@ type Settings struct {
 	WarnAfter   time.Duration
 	SIMD        string
 	SingleCopy  bool
+	HugePages   bool
 	GPULayout   string
 	CacheSize   int
 	Job         string
@@ -112,6 +113,8 @@ var Variables = []Variable{
 		}},
 	{"TUTTI_SINGLE_COPY", "on", "on lets host ranks read each other's buffers by process_vm_readv where that is allowed and faster; or off",
 		func(s *Settings, text string) error { return parseSwitch(&s.SingleCopy, text) }},
+	{"TUTTI_HUGE_PAGES", "on", "on asks for transparent huge pages in host memory that is registered for one-sided transfers; or off",
+		func(s *Settings, text string) error { return parseSwitch(&s.HugePages, text) }},
 	{"TUTTI_GPU_LAYOUT", LayoutAuto, "auto; or treat each rank as its own GPU, with peer access (peer) or without (host)",
 		func(s *Settings, text string) error {
 			return parseChoice(&s.GPULayout, text, LayoutAuto, LayoutPeer, LayoutHost)

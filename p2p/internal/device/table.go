@@ -6,12 +6,23 @@ import (
 	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/dtype"
 	"github.com/tutti/tutti/internal/gpu"
+	"github.com/tutti/tutti/internal/simd"
 	"github.com/tutti/tutti/internal/transport/shm"
 	"github.com/tutti/tutti/p2p/internal/blocks"
 )
 
-// MostPickedBytes is the longest block that a Table serves. Longer ones are too few to need one.
-const MostPickedBytes = pieceBytes
+// MostPicks returns how many blocks of a Table one launch takes. It is 0 for long blocks, which are too few to need one.
+func MostPicks(blockBytes uint64) int {
+	if blockBytes > pieceBytes {
+		return 0
+	}
+	return int(min(pickRoom, launchBytes/blockBytes))
+}
+
+const pickRoom = listBytes / 8 // for each side
+
+// ErrOutside reports a pick that is not a block of its table. Nothing was launched.
+var ErrOutside = errors.New("a block number is out of bounds")
 
 // A Table holds the runs of a side in GPU memory, so that the host sends only the numbers of blocks.
 type Table struct {
@@ -45,15 +56,15 @@ func (t *Table) Close() error {
 }
 
 // BeginPicked is Begin for blocks of tables, and returns how many it has begun.
-func (l *Lane) BeginPicked(dst, src *Table, dstPicks, srcPicks []int32) (begun int, err error) {
+func (l *Lane) BeginPicked(dst, src *Table, dstPicks, srcPicks []int32, kernels *simd.Kernels) (begun int, err error) {
 	if err := l.Wait(); err != nil {
 		return 0, err
 	}
-	const room = listBytes / 8
-	begun = min(len(dstPicks), room, int(launchBytes/dst.blockSize))
-	list := shm.View[int32](l.list, 2*room)
-	copy(list, dstPicks[:begun])
-	copy(list[room:], srcPicks[:begun])
+	begun = min(len(dstPicks), MostPicks(dst.blockSize))
+	list := shm.View[int32](l.list, 2*pickRoom)
+	if !blocks.CopyPicks(list, dstPicks[:begun], dst.blocks, kernels) || !blocks.CopyPicks(list[pickRoom:], srcPicks[:begun], src.blocks, kernels) {
+		return 0, ErrOutside
+	}
 	return begun, l.launchListed(pickedKernel, uint64(begun), uint64(begun)*dst.blockSize, dst.blockSize,
-		dst.runs.Addr, dst.count, dst.blocks, l.listAt, src.runs.Addr, src.count, src.blocks, l.listAt+4*room)
+		dst.runs.Addr, dst.count, dst.blocks, l.listAt, src.runs.Addr, src.count, src.blocks, l.listAt+4*pickRoom)
 }

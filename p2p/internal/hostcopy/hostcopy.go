@@ -29,12 +29,20 @@ type Copy struct {
 	Outward bool
 }
 
+// Threads returns how many are worth waking for a copy.
+func Threads(nbytes uint64) int {
+	if nbytes < 2*shareFrom {
+		return 1
+	}
+	return min(int(nbytes/shareFrom), runtime.GOMAXPROCS(0), mostThreads)
+}
+
 // Run moves both cursors on by nbytes.
 func (c Copy) Run(dst, src *blocks.Cursor, nbytes uint64) error {
 	streaming := nbytes >= streamFrom
-	if nbytes >= 2*shareFrom && runtime.GOMAXPROCS(0) > 1 {
+	if threads := Threads(nbytes); threads > 1 {
 		s := &shared{Copy: c, dst: *dst, src: *src, left: nbytes, streaming: streaming}
-		err := s.run(min(int(nbytes/shareFrom), runtime.GOMAXPROCS(0), mostThreads))
+		err := s.run(threads)
 		*dst, *src = s.dst, s.src
 		return err
 	}
