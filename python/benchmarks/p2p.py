@@ -1,8 +1,9 @@
 """Times one-sided transfers between two processes' host memory, with `tutti bench p2p` and ucx_perftest in turn.
 
-ucx_perftest allocates memory that its peer maps, so on one machine its equal is memory from AllocHost ("shared").
-Ordinary memory ("registered") is shown beside the same figures. Each figure is the best round's mean. Tutti's
-write ends when the data is in place, and a put as soon as its source may be used again.
+Each case meets the UCX transports that work as it does. Memory from AllocHost ("shared") meets those that map the
+peer's memory. Ordinary memory ("registered") meets all of UCX's for one machine, of which it picks process_vm_readv
+and writev for long transfers. Each figure is the best round's mean. Tutti's write ends when the data is in place,
+and a put as soon as its source may be used again.
 
 ucx_perftest listens on all addresses, so everything runs in a new network namespace that has only loopback.
 That needs the program ip, and root or user namespaces.
@@ -36,11 +37,12 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "shared": Case("--local shared --remote shared", "shared-memory", "sm"),
+    "shared": Case("--local shared --remote shared", "shared-memory", "posix,sysv"),
     "registered": Case("--local host --remote host", "kernel-copy", "sm"),
     "tcp": Case("--local host --remote host --transport tcp", "tcp", "tcp"),
 }
-UCX_RATES = {"sm": 12e9, "tcp": 2e9}  # by UCX_TLS: rough bytes a second, which only set the length of a run
+# By UCX_TLS: rough bytes a second, which only set the length of a run.
+UCX_RATES = {"posix,sysv": 20e9, "sm": 12e9, "tcp": 2e9}
 
 
 def output_of(name: str, job: harness.Job) -> str:
@@ -109,7 +111,11 @@ def scatter(options: argparse.Namespace) -> None:
     rows = [["", "contiguous", "prepared", "%", "vectored", "%"]]
     flags = f"--sizes {SCATTERED_BYTES} --batch {options.blocks} --layout all -n 1 --batches 3 -w 0"
     for name in options.cases:
-        rates = {(row["direction"], row["layout"]): row["rate_gbs"] for row in run_tutti(CASES[name], flags, options)}
+        rates: dict[tuple[str, str], float] = defaultdict(float)
+        for _ in range(options.rounds):
+            for row in run_tutti(CASES[name], flags, options):
+                cell = row["direction"], row["layout"]
+                rates[cell] = max(rates[cell], row["rate_gbs"])
         for direction in UCX_TESTS:
             whole = rates[direction, "contiguous"]
             rows.append([f"{name} {direction}", f"{whole:.2f}"])
