@@ -1,14 +1,16 @@
 // Command gen compiles CUDA C++ to the PTX that a package embeds:
 //
-//	gen SOURCE.cu OUTPUT.ptx
+//	gen [-capability 80] SOURCE.cu OUTPUT.ptx
 //
-// It runs $NVCC, or nvcc from PATH. The output depends only on the source and on nvcc's release.
+// The PTX runs on GPUs of that compute capability and later, by default 7.5.
+// The command runs $NVCC, or nvcc from PATH. The output depends only on the source and on nvcc's release.
 package main
 
 import (
 	"bytes"
 	"cmp"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -31,17 +33,18 @@ var (
 )
 
 func main() {
-	if len(os.Args) != 3 {
-		fmt.Fprintln(os.Stderr, "usage: gen SOURCE.cu OUTPUT.ptx")
+	capability := flag.String("capability", "75", "the least compute capability, without its point")
+	if flag.Parse(); flag.NArg() != 2 {
+		fmt.Fprintln(os.Stderr, "usage: gen [-capability 80] SOURCE.cu OUTPUT.ptx")
 		os.Exit(2)
 	}
-	if err := generate(os.Args[1], os.Args[2]); err != nil {
+	if err := generate(flag.Arg(0), flag.Arg(1), *capability); err != nil {
 		fmt.Fprintln(os.Stderr, "gen:", err)
 		os.Exit(1)
 	}
 }
 
-func generate(source, output string) (err error) {
+func generate(source, output, capability string) (err error) {
 	nvcc, err := findCompiler()
 	if err != nil {
 		return err
@@ -53,7 +56,7 @@ func generate(source, output string) (err error) {
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 
 	draft := filepath.Join(dir, "draft.ptx")
-	if err := run(nvcc, "--ptx", "--gpu-architecture=compute_75", "--std=c++17", "--Werror=all-warnings",
+	if err := run(nvcc, "--ptx", "--gpu-architecture=compute_"+capability, "--std=c++17", "--Werror=all-warnings",
 		"--fmad=false", "--ftz=false", "--prec-div=true", "-o", draft, source); err != nil {
 		return err
 	}
@@ -65,7 +68,7 @@ func generate(source, output string) (err error) {
 	if err := os.WriteFile(draft, text, 0o600); err != nil {
 		return err
 	}
-	if err := run(filepath.Join(filepath.Dir(nvcc), "ptxas"), "--gpu-name=sm_75", "-o", filepath.Join(dir, "draft.cubin"), draft); err != nil {
+	if err := run(filepath.Join(filepath.Dir(nvcc), "ptxas"), "--gpu-name=sm_"+capability, "-o", filepath.Join(dir, "draft.cubin"), draft); err != nil {
 		return err
 	}
 	return os.WriteFile(output, text, 0o644)

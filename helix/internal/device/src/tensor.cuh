@@ -1,0 +1,200 @@
+// Attention on tensor cores, straight from global memory into the registers that they read.
+//
+// The rows of every product are a team's 16 heads, and lane 4g+t holds heads g and g+8. Of a tile it loads
+// tokens g and g+8, and of each 32 dimensions the eight from 8t. That is not the order that the instruction
+// assumes, but a dot product does not mind, since the queries are loaded alike. Values are loaded like keys
+// and then transposed, which leaves the lane with the outputs of those same dimensions.
+#pragma once
+
+#include "team.cuh"
+
+template <Type type, u32 keySize>
+struct TensorWarp {
+  static constexpr bool latent = keySize == 576;
+  static constexpr u32 valueSize = latent ? 512 : keySize;
+  // A team's warps split the dimensions. Each also takes 16 of the 64 that a latent key has beyond its value.
+  static constexpr u32 warps = (valueSize + 127) / 128, chunks = valueSize / warps / 32;
+  // Weights are at most 1. This moves them up float16's range, so that small ones still count.
+  static constexpr float boost = type == float16 ? 16384 : 1;
+
+  // Rows are a lane's share of 16 tokens or heads; the first index is 0 for row g and 1 for row g+8.
+  struct Rows {
+    Words<4> main[2][chunks];
+    Words<2> extra[2];
+  };
+  using Columns = u32[chunks][4][2];  // values, transposed
+
+  const Attention& p;
+  const u32 g = threadIdx.x / 4 % 8, t = threadIdx.x % 4, warp = threadIdx.x / 32 % warps;
+  const u32 mainAt = 64 * chunks * warp + 16 * t, extraAt = 2 * valueSize + 32 * warp + 8 * t;  // bytes into a row
+  u32 turn = 0;
+
+  Rows queries;
+  float greatest[2], sum[2];   // sum is of this lane's tokens only
+  float output[chunks][4][4];  // [c][j][2h+e] is head g+8h at dimension 32c+8t+2j+e
+
+  INLINE TensorWarp(const Attention& params) : p(params) {}
+
+  INLINE void fetch(Rows& rows, u64 base, const u64 (&offsets)[2]) const {
+#pragma unroll
+    for (u32 h = 0; h < 2; h++) {
+#pragma unroll
+      for (u32 c = 0; c < chunks; c++) stream(rows.main[h][c], base + mainAt + offsets[h] + 64 * c);
+      if constexpr (latent) stream(rows.extra[h], base + extraAt + offsets[h]);
+    }
+  }
+
+  INLINE void begin(const Team& team, u32 sequence) {
+#pragma unroll
+    for (u32 h = 0; h < 2; h++) {
+      const bool used = g + 8 * h < team.heads;
+      const u64 row = p.queries + (u64(sequence) * p.heads + team.firstHead + g + 8 * h) * (2 * keySize);
+#pragma unroll
+      for (u32 c = 0; c < chunks; c++) queries.main[h][c] = used ? load<Words<4>>(row + mainAt + 64 * c) : Words<4>{};
+      if constexpr (latent) queries.extra[h] = used ? load<Words<2>>(row + extraAt) : Words<2>{};
+      greatest[h] = lowest;
+      sum[h] = 0;
+    }
+#pragma unroll
+    for (u32 i = 0; i < 16 * chunks; i++) output[i / 16][i / 4 % 4][i % 4] = 0;
+  }
+
+  // dot adds the products of 16 dimensions. scores[n][2h+e] is head g+8h with token 8n+2t+e.
+  static INLINE void dot(float (&scores)[2][4], const u32* upperHeads, const u32* lowerHeads, const u32* firstTokens, const u32* lastTokens) {
+    const u32 heads[4] = {upperHeads[0], lowerHeads[0], upperHeads[1], lowerHeads[1]};
+    multiplyAdd<type>(scores[0], heads, firstTokens[0], firstTokens[1]);
+    multiplyAdd<type>(scores[1], heads, lastTokens[0], lastTokens[1]);
+  }
+
+  INLINE void score(float (&scores)[2][4], const Rows& keys) const {
+#pragma unroll
+    for (u32 i = 0; i < 2 * chunks; i++) {
+      const u32 c = i / 2, j = i % 2 * 2;
+      dot(scores, &queries.main[0][c].at[j], &queries.main[1][c].at[j], &keys.main[0][c].at[j], &keys.main[1][c].at[j]);
+    }
+    if constexpr (latent) dot(scores, queries.extra[0].at, queries.extra[1].at, keys.extra[0].at, keys.extra[1].at);
+  }
+
+  // addShares gives all warps of a team, which is then the whole block, the same total. The two halves of
+  // the memory take turns, and no warp can be two barriers ahead of another.
+  INLINE void addShares(float (&scores)[2][4]) {
+    __shared__ Quad shares[2][warps][2][32];
+    const u32 lane = threadIdx.x % 32;
+    turn ^= 1;
+#pragma unroll
+    for (u32 n = 0; n < 2; n++) shares[turn][warp][n][lane] = {{scores[n][0], scores[n][1], scores[n][2], scores[n][3]}};
+    __syncthreads();
+#pragma unroll
+    for (u32 i = 0; i < 2 * warps; i++) {
+      const Quad share = shares[turn][i / 2][i % 2][lane];
+#pragma unroll
+      for (u32 e = 0; e < 4; e++) scores[i % 2][e] = i < 2 ? share.at[e] : scores[i % 2][e] + share.at[e];
+    }
+  }
+
+  // weigh is a step of the online softmax, over a tile whose tokens end at last. A weight is the sum of a
+  // coarse and a fine number of the element type, since the tensor cores have time for both.
+  INLINE void weigh(u32 (&coarse)[4], u32 (&fine)[4], const float (&scores)[2][4], u32 last) {
+#pragma unroll
+    for (u32 h = 0; h < 2; h++) {
+      float scaled[4], top = greatest[h];
+#pragma unroll
+      for (u32 i = 0; i < 4; i++) {
+        scaled[i] = 8 * (i / 2) + 2 * t + i % 2 <= last ? scores[i / 2][2 * h + i % 2] * p.scale : minusInfinity();
+        top = fmaxf(top, scaled[i]);
+      }
+      top = fmaxf(top, across(top, 1));
+      top = fmaxf(top, across(top, 2));
+      const float decay = exponential(greatest[h] - top);
+      greatest[h] = top;
+      sum[h] *= decay;
+#pragma unroll
+      for (u32 i = 0; i < 8 * chunks; i++) output[i / 8][i / 2 % 4][2 * h + i % 2] *= decay;
+#pragma unroll
+      for (u32 n = 0; n < 2; n++) {
+        const float low = exponential(scaled[2 * n] - top) * boost, high = exponential(scaled[2 * n + 1] - top) * boost;
+        sum[h] += low + high;
+        coarse[2 * n + h] = roundPair<type>(low, high);
+        const Pair rounded = widenPair(type, coarse[2 * n + h]);
+        fine[2 * n + h] = roundPair<type>(low - rounded.at[0], high - rounded.at[1]);
+      }
+    }
+  }
+
+  static INLINE void transpose(Columns& columns, const Rows& values) {
+#pragma unroll
+    for (u32 i = 0; i < 8 * chunks; i++) columns[i / 8][i / 2 % 4][i % 2] = transposed(values.main[i % 2][i / 8].at[i / 2 % 4]);
+  }
+
+  INLINE void accumulate(const u32 (&weights)[4], const Columns& columns) {
+#pragma unroll
+    for (u32 i = 0; i < 4 * chunks; i++) multiplyAdd<type>(output[i / 4][i % 4], weights, columns[i / 4][i % 4][0], columns[i / 4][i % 4][1]);
+  }
+
+  INLINE void finish(const Team& team, u32 sequence) {
+#pragma unroll
+    for (u32 h = 0; h < 2; h++) {
+      sum[h] += across(sum[h], 1);
+      sum[h] += across(sum[h], 2);
+    }
+#pragma unroll
+    for (u32 h = 0; h < 2; h++) {
+      if (g + 8 * h >= team.heads) continue;
+      const u64 row = p.slotRow(team.segment, sequence, team.firstHead + g + 8 * h);
+      if (t == 0 && warp == 0) store(p.stats + sizeof(Pair) * row, Pair{{greatest[h], sum[h] / boost}});
+#pragma unroll
+      for (u32 i = 0; i < 2 * chunks; i++) {
+        const u32 c = i / 2, j = i % 2 * 2;
+        const float *low = &output[c][j][2 * h], *high = &output[c][j + 1][2 * h];
+        store(p.outputs + 4 * valueSize * row + 2 * mainAt + 128 * c + 8 * j, Quad{{low[0] / boost, low[1] / boost, high[0] / boost, high[1] / boost}});
+      }
+    }
+  }
+
+  // Registers are refilled with the next tile as soon as they have been read, and the table is read a tile
+  // before that. So a warp nearly always has a whole tile on its way.
+  INLINE void attend(const Team& team, Piece piece) {
+    const u64 keysAt = p.pages.keys + team.kvHead * p.pages.headBytes, valuesAt = p.pages.values + team.kvHead * p.pages.headBytes;
+    Walker walker{p, piece};
+    Walker::Place places[2];
+    u64 offsets[2];
+    const auto lookUp = [&](u32 token) { places[0] = walker.lookUp(token + g), places[1] = walker.lookUp(token + g + 8); };
+    const auto locate = [&] { offsets[0] = walker.offsetOf(places[0]), offsets[1] = walker.offsetOf(places[1]); };
+
+    Rows keys, values;
+    lookUp(piece.first);
+    begin(team, piece.sequence);
+    locate();
+    lookUp(piece.first + tileTokens);
+    fetch(keys, keysAt, offsets);
+    if constexpr (!latent) fetch(values, valuesAt, offsets);
+#pragma unroll 1
+    for (u32 token = piece.first; token <= piece.last; token += tileTokens) {
+      float scores[2][4] = {};
+      u32 coarse[4], fine[4];
+      Columns columns;
+      score(scores, keys);
+      if constexpr (latent) transpose(columns, keys);
+      locate();
+      lookUp(token + 2 * tileTokens);
+      fetch(keys, keysAt, offsets);
+      if constexpr (warps > 1) addShares(scores);
+      weigh(coarse, fine, scores, piece.last - token);
+      if constexpr (!latent) {
+        transpose(columns, values);
+        fetch(values, valuesAt, offsets);
+      }
+      accumulate(coarse, columns);
+      accumulate(fine, columns);
+    }
+    finish(team, piece.sequence);
+    walker.report();
+  }
+};
+
+template <Type type, u32 keySize>
+INLINE void attendOnTensorCores(const Attention& p) {
+  TensorWarp<type, keySize> warp(p);
+  const Team team(p, warp.warps);
+  team.eachPiece(p, [&](Piece piece) { warp.attend(team, piece); });
+}
