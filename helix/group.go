@@ -1,0 +1,145 @@
+package helix
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/tutti/tutti"
+	"github.com/tutti/tutti/helix/internal/cpu"
+	"github.com/tutti/tutti/helix/internal/device"
+	"github.com/tutti/tutti/helix/internal/shard"
+	"github.com/tutti/tutti/internal/call"
+	"github.com/tutti/tutti/internal/core"
+	"github.com/tutti/tutti/internal/gpu"
+)
+
+// A Group is one rank's end of the ranks that share the tokens of their sequences. It has the working memory,
+// and serves any number of layers and caches of one shape.
+//
+// It and its views belong to one goroutine at a time. Attend and Merge are collectives of the group's
+// communicator, so all ranks must make them and its other calls in the same order.
+//
+// Calls return when they have finished or, on a stream, are queued. Calls on different streams must be ordered
+// by those streams. A queued call reads tables and lengths only when it runs, so [tutti.Stream.Sync] or
+// [Group.Err] returns the faults that it finds there.
+type Group struct {
+	*state
+	stream *gpu.Stream
+}
+
+// state is what the views of a group share.
+type state struct {
+	geometry *shard.Geometry
+	comm     *core.Comm
+	medium   Medium
+	kernels  shard.Kernels
+
+	// windows[0] has this rank's messages. With AllToAll, windows[1] gets those for it. With Windows on the host,
+	// calls write the two in turn: a rank that has passed one call's barrier knows that all have read the call before.
+	windows [2]*core.Window
+	turns   uint64        // the barriers that it has passed
+	inbox   []call.Buffer // by sender
+
+	onHost *cpu.Kernels // or else the following
+	onGPU  *device.Kernels
+	device *gpu.Device
+	own    *gpu.Stream // for calls that have none
+	watch  *gpu.Watch
+	queues bool // calls have been left on streams
+
+	arguments
+	faults faults
+}
+
+// On returns a view of the group whose calls are ordered on a stream. With nil, they wait for their end.
+func (g *Group) On(stream *tutti.Stream) *Group { return &Group{g.state, (*gpu.Stream)(stream)} }
+
+// Medium returns the one in use, which is never Auto.
+func (g *Group) Medium() Medium { return g.medium }
+
+// Err returns the failure that has ended the communicator or else, once, the first fault in tables and lengths
+// that calls on streams have met. It waits for no stream.
+//
+// [tutti.Stream.Sync] returns both too; Err is for programs that wait for their streams in other ways.
+func (g *Group) Err() error {
+	if g.faults.closed {
+		return closedError{}
+	}
+	if err := g.comm.Err(); err != nil {
+		return g.explain(err)
+	}
+	return g.takeFault()
+}
+
+// Close waits for the calls on streams, and frees the group and its views. It involves no other rank, and
+// leaves the communicator open. It returns a fault that nothing has returned yet. Graphs with the
+// group's calls must not be launched again.
+func (g *Group) Close() error {
+	if g.faults.closed {
+		return nil
+	}
+	if g.queues {
+		_ = g.comm.Drain() // a failure is the communicator's to return
+	}
+	err := g.closeWindows() // on a GPU this waits for the kernels, which may yet find a fault
+	return cmp.Or(g.takeFault(), errors.Join(err, g.release()))
+}
+
+func (s *state) closeWindows() (err error) {
+	for i, w := range s.windows {
+		if s.windows[i] = nil; w != nil {
+			err = errors.Join(err, w.Close())
+		}
+	}
+	return err
+}
+
+// release frees all but the windows.
+func (s *state) release() (err error) {
+	s.faults.mu.Lock()
+	s.faults.closed = true
+	s.faults.mu.Unlock()
+	if s.watch != nil {
+		s.watch.End()
+	}
+	if s.kernels != nil {
+		err = s.kernels.Close()
+	}
+	if s.own != nil {
+		err = errors.Join(err, s.own.Close())
+	}
+	return err
+}
+
+// checker starts the checks of a call.
+func (g *Group) checker(ctx context.Context, op string) checker {
+	c := checker{op: op, owner: "the group", device: g.device, geometry: g.geometry, err: ctx.Err()}
+	if g.faults.closed {
+		c.err = closedError{}
+	}
+	c.stream(g.stream)
+	return c
+}
+
+// begin returns the stream for a call that has passed its checks, which is nil on the host. end must follow.
+func (g *Group) begin(refusal error) (*gpu.Stream, error) {
+	if refusal != nil {
+		return nil, refusal
+	}
+	if g.stream == nil {
+		return g.own, g.claimFaults()
+	}
+	g.queues = true
+	g.stream.Watch(g.watch)
+	return g.stream, nil
+}
+
+// end returns the result of a call, for which it waits unless the call can stay on its stream.
+func (g *Group) end(ctx context.Context, stream *gpu.Stream, err error) error {
+	g.arguments = arguments{}
+	if stream != nil && stream == g.own {
+		err = g.comm.Await(ctx, stream, err)
+	}
+	return cmp.Or(g.explain(err), g.ownFault())
+}
