@@ -239,11 +239,11 @@ func TestWhatCannotCrossHostsIsRefused(t *testing.T) {
 		comm, stream := core.Unwrap.Comm(r.On(s))
 		signal := func(kind call.Kind, peer int) error {
 			none := core.Unwrap.Buffer(b.Slice(0, 0))
-			return comm.Do(r.ctx, stream, &call.Call{Kind: kind, Peer: peer, Src: none, Dst: none, Scalar: choose[uint64](kind == call.Put, 0, 1)})
+			return comm.Do(r.ctx, stream, &call.Call{Kind: kind, Peer: peer, Src: none, Dst: none, Scalar: choose[uint64](kind == call.PutSignal, 0, 1)})
 		}
 		if r.index != 1 {
-			failsWith[*tutti.ArgumentError](r, signal(call.Put, 1), "rank 1 is on another host")
-			r.ok(signal(choose(r.index == 0, call.Put, call.GetSignal), 2-r.index))
+			failsWith[*tutti.ArgumentError](r, signal(call.PutSignal, 1), "rank 1 is on another host")
+			r.ok(signal(choose(r.index == 0, call.PutSignal, call.GetSignal), 2-r.index))
 		}
 		r.ok(r.settle(s, r.On(s).Barrier(r.ctx)))
 	})

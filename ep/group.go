@@ -60,7 +60,7 @@ type Group struct {
 // that is nil, on the host. If comm is a stream's view, the group's handles are on that stream.
 func NewGroup(ctx context.Context, comm *tutti.Comm, device *tutti.Device, config Config) (*Group, error) {
 	parent, stream := core.Unwrap.Comm(comm)
-	if err := agree(ctx, parent, termsOf(config, device != nil)); err != nil {
+	if err := core.Agree(ctx, parent, "ep.NewGroup", termsOf(config, device != nil)); err != nil {
 		return nil, err
 	}
 	geometry, err := config.geometry(parent.Size())
@@ -115,7 +115,7 @@ func (g *Group) openOnGPU(ctx context.Context, parent *core.Comm) (err error) {
 	if g.own, err = d.NewStream(); err != nil {
 		return err
 	}
-	g.islandOf, err = device.FindIslands(ctx, g.comm, g.own, func(own int64) ([]int64, error) { return gather(ctx, g.comm, own) })
+	g.islandOf, err = device.FindIslands(ctx, g.comm, g.own, func(own int64) ([]int64, error) { return g.comm.Gather(ctx, own) })
 	if err != nil {
 		return err
 	}

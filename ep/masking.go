@@ -77,7 +77,7 @@ func (g *Group) makeMasked(ctx context.Context, stream *gpu.Stream, s *routing.S
 				return err
 			}
 			var steps []int64
-			steps, err = gather(ctx, g.comm, m.steps)
+			steps, err = g.comm.Gather(ctx, m.steps)
 			passed = slices.Max(steps) > m.steps
 		}
 		if err != nil {

@@ -37,6 +37,12 @@ var fields = []field{
 	{"count", func(s Signature, _ []int) string { return elements(s.Count) }},
 	{"reduction", func(s Signature, _ []int) string { return s.Op.String() }},
 	{"root", func(s Signature, global []int) string { return fmt.Sprintf("rank %d", global[s.Root]) }},
+	{fault.PoolHistory, func(s Signature, _ []int) string {
+		if s.Lease == 0 {
+			return "no lease"
+		}
+		return fmt.Sprintf("a lease after history %04x", s.Lease)
+	}},
 }
 
 func elements(count uint64) string {
@@ -59,6 +65,9 @@ func Compare(seq uint64, signatures []Signature, global []int) error {
 		err.Op = Label(signatures[0], seq, 0, global)
 		if f.name == "operation" {
 			err.Op = fmt.Sprintf("collective #%d", seq)
+			if slices.ContainsFunc(signatures, func(s Signature) bool { return s.hasPurpose() && Purpose(s.Op) == GrowPool }) {
+				err.Field = fault.PoolHistory // the others found a free window
+			}
 		}
 		return err
 	}

@@ -17,6 +17,9 @@ type Buffer struct {
 	Addr   uint64         // GPU memory
 	Device Device         // nil on the host
 	Count  int
+	Loan   *Loan  // nil unless the memory is lent
+	Serial uint32 // with Site, the term of the loan
+	Site   Site
 	Type   dtype.Type
 	Given  bool // false only in the zero Buffer
 }

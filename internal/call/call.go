@@ -28,8 +28,11 @@ const (
 	Custom // a GPU operation that a feature defines, among the ranks of each host
 	Send
 	Recv
-	Put       // a copy into a peer's window, then a signal to it; on GPUs only, like the next
+	PutSignal // a Put, and then a Signal of window 0, which stands for all of NCCL's; on GPUs only
 	GetSignal // a wait for signals of a peer, which it uses up
+	Put       // a copy into a peer's window
+	Get       // a copy out of it
+	Signal    // counts one for a pair of ranks and a window
 )
 
 var kindNames = [...]string{
@@ -37,7 +40,7 @@ var kindNames = [...]string{
 	ReduceScatter: "reduce-scatter", Gather: "gather", Scatter: "scatter", AllToAll: "all-to-all",
 	AllGatherV: "variable all-gather", AllToAllV: "variable all-to-all", Barrier: "barrier",
 	Split: "split", Custom: "custom operation", Send: "send", Recv: "receive",
-	Put: "put", GetSignal: "wait for signals",
+	PutSignal: "put", GetSignal: "wait for signals", Put: "put", Get: "get", Signal: "signal",
 }
 
 func (k Kind) String() string {
@@ -51,7 +54,7 @@ func (k Kind) String() string {
 func (k Kind) IsTransfer() bool { return k >= Send }
 
 // IsOneSided reports whether k is a transfer for which the peer makes no matching call.
-func (k Kind) IsOneSided() bool { return k >= Put }
+func (k Kind) IsOneSided() bool { return k >= PutSignal }
 
 // Opposite returns the kind that pairs with a Send or a Recv.
 func (k Kind) Opposite() Kind { return Send + Recv - k }
@@ -82,7 +85,8 @@ type Signature struct {
 	Type   dtype.Type
 	Op     dtype.Op
 	Memory Memory
-	Root   int32 // for a transfer, the peer, which is not compared
+	Root   int16  // for a transfer, the peer, which is not compared
+	Lease  uint16 // a hash of a pool's history, if the call uses a lease of it
 	// Count is the elements in one block: what one rank contributes to, or receives from, one other.
 	// It is 0 in the variable-count forms. In a Barrier and a Custom call, it and Op are as sign sets them.
 	Count uint64
@@ -103,18 +107,19 @@ type Call struct {
 	Kind       Kind
 	Op         dtype.Op
 	ScalarType dtype.Type // of Scalar, for PreMulSum
-	Scalar     uint64     // also a Put's offset in bytes, and the signals that a GetSignal takes
+	Scalar     uint64     // also the offset in a window in bytes, and the signals that a GetSignal takes
 	// ScalarAt, if not 0, is GPU memory from which the stream reads Scalar when it reaches the call. In a transfer
 	// between hosts it holds a uint32 instead, the same at both ends: only that many times Scalar bytes travel.
 	ScalarAt   uint64
 	Peer       int // the root, or the other end of a transfer
-	Tag        int // of a Put, the window; of a Custom call, the island
+	Tag        int // of a one-sided call, the window; of a Custom call, the island
 	Dst, Src   Buffer
 	Dsts, Srcs []Buffer // one a rank in the variable-count forms; any number in a Custom call
 	From       *int     // if not nil, receives the sender of a Recv
 	Operation  Operation
 	Purpose    Purpose // of a Barrier or a Custom call, or 0
 	Routing    uint32  // with a Purpose, the number of the routing that the call follows
+	Stamp      uint16  // for Signature.Lease
 
 	Signature Signature // set by Check
 	Seq       uint64    // set when the call is posted, like Mark
@@ -137,8 +142,10 @@ func Label(s Signature, seq uint64, tag int, global []int) string {
 		return ""
 	case s.Kind == Send:
 		return fmt.Sprintf("send to rank %d with tag %d", global[s.Root], tag)
-	case s.Kind == Put:
-		return fmt.Sprintf("put to rank %d", global[s.Root])
+	case s.Kind == PutSignal || s.Kind == Put || s.Kind == Signal:
+		return fmt.Sprintf("%v to rank %d", s.Kind, global[s.Root])
+	case s.Kind == Get:
+		return fmt.Sprintf("get from rank %d", global[s.Root])
 	case s.Kind == GetSignal:
 		return fmt.Sprintf("wait for a signal from rank %d", global[s.Root])
 	case s.Kind == Recv && s.Root == AnyRank:

@@ -17,7 +17,7 @@ func (c *Call) Refuse(remedy, format string, args ...any) error {
 // Check validates the call as made by one of size ranks, clears the buffers that this rank does
 // not use, and sets the signature.
 func (c *Call) Check(rank, size int) error {
-	c.Signature = Signature{Kind: c.Kind}
+	c.Signature = Signature{Kind: c.Kind, Lease: c.Stamp}
 	if err := c.checkPeer(size); err != nil {
 		return err
 	}
@@ -28,9 +28,9 @@ func (c *Call) Check(rank, size int) error {
 		return nil
 	case AllGatherV, AllToAllV, Custom:
 		return c.checkLists(rank, size)
-	case Send, Put:
+	case Send, PutSignal, Put, Signal:
 		err = c.checkOnly(&c.Src, "source")
-	case Recv, GetSignal:
+	case Recv, GetSignal, Get:
 		err = c.checkOnly(&c.Dst, "destination")
 	default:
 		err = c.checkCollective(rank, size)
@@ -55,7 +55,7 @@ func (c *Call) checkPeer(size int) error {
 	if fromAny := c.Kind == Recv && c.From != nil; !fromAny && (c.Peer < 0 || c.Peer >= size) {
 		return c.Refuse(fmt.Sprintf("use a rank from 0 to %d", size-1), "%s %d is not a rank of this communicator", role, c.Peer)
 	}
-	c.Signature.Root = int32(c.Peer)
+	c.Signature.Root = int16(c.Peer)
 	return nil
 }
 

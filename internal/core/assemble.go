@@ -15,7 +15,7 @@ import (
 
 // assemble takes over a party and, if that spans hosts, its endpoint.
 func assemble(party *bootstrap.Party, endpoint *span.Endpoint, inherited heritage, cfg Config) (*Comm, error) {
-	c := &Comm{party: party, heritage: inherited, gone: make(chan struct{}), unused: make(chan struct{}, 1)}
+	c := &Comm{party: party, heritage: inherited, kernels: simd.Select(cfg.SIMD), gone: make(chan struct{}), unused: make(chan struct{}, 1)}
 	if err := c.identify(&cfg); err != nil {
 		endpoint.Close()
 		party.Close()
@@ -44,7 +44,7 @@ func assemble(party *bootstrap.Party, endpoint *span.Endpoint, inherited heritag
 		}
 		c.transfers, onGPUs.Span = c.span.Transfers(), c.span
 	} else {
-		engine := host.New(mem, c.roster, simd.Select(cfg.SIMD), cfg.SingleCopy, nil)
+		engine := host.New(mem, c.roster, c.kernels, cfg.SingleCopy, nil)
 		c.collectives, c.transfers = engine.Collectives, engine.Transfers
 		onGPUs.OneProcess = countProcesses(party, party.Local, c.global, cfg) == 1
 	}

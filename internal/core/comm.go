@@ -4,6 +4,7 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -19,6 +20,7 @@ import (
 	"github.com/tutti/tutti/internal/host"
 	"github.com/tutti/tutti/internal/regcache"
 	"github.com/tutti/tutti/internal/roster"
+	"github.com/tutti/tutti/internal/simd"
 	"github.com/tutti/tutti/internal/span"
 )
 
@@ -42,11 +44,13 @@ type Comm struct {
 	span        *span.Engine      // nil unless they do
 	transfers   *host.Transfers
 	gpu         *gpu.Member
+	kernels     *simd.Kernels
 	heritage
 	tracker *tracker
 	index   uint32 // in the tracker's flight
 	group   debuglog.Group
 	order   order
+	lending lending
 	shrinks sync.Map // *atomic.Uint64 by the list of survivors; see Shrink
 
 	// users counts the calls that may touch shared memory, plus closedBit once no more may start.
@@ -141,7 +145,7 @@ func (c *Comm) Revoke() {
 }
 
 // Close waits for the calls queued on streams, ends all others and frees the communicator.
-// It returns a failure that no call has returned yet.
+// It returns a failure that no call has returned yet, or else a lease that was never released.
 func (c *Comm) Close() error {
 	if !c.end(fault.ErrClosed) {
 		c.awaitGone()
@@ -155,7 +159,7 @@ func (c *Comm) Close() error {
 	if c.reported.Load() || c.gpu.Reported() || errors.Is(err, fault.ErrAborted) {
 		return nil
 	}
-	return err
+	return cmp.Or(err, c.lending.leak())
 }
 
 // Abort ends every call and frees the communicator, without waiting for any other rank.
@@ -215,6 +219,7 @@ func (c *Comm) free() {
 	c.mapping.Lock()
 	c.unmapped = true
 	c.mapping.Unlock()
+	c.endLending()
 	c.cfg.debugLog.Free(sharedBlock("segment", c.party.Segment))
 	c.party.Close()
 	c.tracker.release()
@@ -237,16 +242,6 @@ func (c *Comm) Bind(ctx context.Context, d *gpu.Device) error {
 		return err
 	}
 	return c.leave(c.gpu.Bind(ctx, d))
-}
-
-// Expose makes a GPU buffer this rank's part of a window, until the returned function is called.
-// Puts may name the window once all ranks have returned.
-func (c *Comm) Expose(ctx context.Context, window int, b call.Buffer) (conceal func(), err error) {
-	if err := c.enter(); err != nil {
-		return nil, err
-	}
-	conceal, err = c.gpu.Expose(ctx, window, b)
-	return conceal, c.leave(err)
 }
 
 // Register keeps a GPU buffer mapped until the returned function is called.

@@ -14,7 +14,13 @@ var singles = sync.Pool{New: func() any { return new(Group) }}
 // Do makes one call: to its end or, given a stream, until it is queued there.
 func (c *Comm) Do(ctx context.Context, stream *gpu.Stream, k *call.Call) error {
 	if stream == nil && !k.Kind.IsTransfer() && k.Check(c.Rank(), c.Size()) == nil && k.Signature.Memory == call.Host && ctx.Err() == nil {
-		return c.hostCollective(ctx, k)
+		if !c.findLoans(k) {
+			return c.hostCollective(ctx, k)
+		}
+		if k.Borrow(c.roster.Comm) == nil { // otherwise a group will refuse it
+			defer k.Return()
+			return c.hostCollective(ctx, k)
+		}
 	}
 	g := singles.Get().(*Group)
 	g.Add(c, stream, k)

@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"context"
+	"log/slog"
 	"slices"
 
 	"github.com/tutti/tutti/internal/gpu"
@@ -25,7 +26,10 @@ func (c *Comm) FeatureMemory(rank int) []byte {
 }
 
 // Kernels returns the CPU kernels that the settings allow.
-func (c *Comm) Kernels() *simd.Kernels { return simd.Select(c.cfg.SIMD) }
+func (c *Comm) Kernels() *simd.Kernels { return c.kernels }
+
+// Log returns the logger for warnings.
+func (c *Comm) Log() *slog.Logger { return c.cfg.Log }
 
 // HostOf returns the number of each rank's host, counting from 0. The caller must not change it.
 func (c *Comm) HostOf() []int { return c.party.HostOf }

@@ -15,12 +15,15 @@ type Group struct {
 	// AllowOverlap admits calls that write what others use, whose results are then undefined.
 	AllowOverlap bool
 
+	replays bool // for a graph, which keeps the memory of its leases
+
 	items []*item // those past len are kept for reuse, like parts
 
 	// Worked out from the items when the group first runs.
 	prepared bool
 	invalid  error
 	calls    []*call.Call
+	lent     []*item // those with buffers of windows or leases
 	parts    []*part
 	device   gpu.Batch
 
@@ -82,7 +85,7 @@ func (g *Group) unprepare() {
 		p.transfers.Reset()
 	}
 	g.device.Reset()
-	g.calls, g.parts, g.prepared, g.invalid = g.calls[:0], g.parts[:0], false, nil
+	g.calls, g.lent, g.parts, g.prepared, g.invalid = g.calls[:0], g.lent[:0], g.parts[:0], false, nil
 }
 
 func (g *Group) prepare() {
@@ -91,7 +94,11 @@ func (g *Group) prepare() {
 	for _, it := range g.items {
 		p, k := g.partFor(it.comm), &it.call
 		g.calls, p.items = append(g.calls, k), append(p.items, it)
-		switch err := it.check(); {
+		err := it.check()
+		if !g.replays && it.comm.findLoans(k) {
+			g.lent = append(g.lent, it)
+		}
+		switch {
 		case err != nil:
 			if g.invalid == nil {
 				g.invalid = err
@@ -140,7 +147,7 @@ func (g *Group) partFor(c *Comm) *part {
 }
 
 func (g *Group) clone(stream *gpu.Stream) *Group {
-	clone := new(Group)
+	clone := &Group{replays: true}
 	for _, it := range g.items {
 		clone.Add(it.comm, stream, &it.call)
 	}

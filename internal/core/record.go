@@ -58,7 +58,7 @@ func (c *Comm) algorithm(k *call.Call) string {
 	case k.Signature.Memory != call.Host:
 		return "kernel"
 	}
-	return c.collectives.Algorithm(k.Signature)
+	return c.collectives.Algorithm(k)
 }
 
 // outcome says what a result means for a call that is still pending.

@@ -16,6 +16,7 @@ import (
 type run struct {
 	ctx     context.Context
 	legs    []*leg
+	holding []*item // those of Group.lent that have borrowed their buffers
 	helpers sync.WaitGroup
 	running sync.WaitGroup // one while a started group is unfinished
 	finish  func()         // Group.finishStarted, bound once so that starting it allocates nothing
@@ -181,7 +182,10 @@ func (g *Group) begin(ctx context.Context, manner recorder.Manner) bool {
 // admit reports whether the calls may be posted now. They may not if they are wrong, or if a graph
 // keeps them for later.
 func (g *Group) admit(ctx context.Context) bool {
-	if g.err = cmp.Or(g.invalid, ctx.Err()); g.err == nil && g.device.Len() > 0 {
+	if g.err = cmp.Or(g.invalid, ctx.Err()); g.err == nil {
+		g.err = g.borrow()
+	}
+	if g.err == nil && g.device.Len() > 0 {
 		graph, err := g.device.Check()
 		switch g.err = err; {
 		case graph == nil:
@@ -199,6 +203,16 @@ func (g *Group) admit(ctx context.Context) bool {
 	return g.err == nil
 }
 
+func (g *Group) borrow() error {
+	for i, it := range g.lent {
+		if err := it.call.Borrow(it.comm.roster.Comm); err != nil {
+			return err
+		}
+		g.holding = g.lent[:i+1]
+	}
+	return nil
+}
+
 // refuse tells the peers, on every communicator that still works, that the calls will not be made.
 func (g *Group) refuse() {
 	for _, p := range g.parts {
@@ -209,6 +223,10 @@ func (g *Group) refuse() {
 }
 
 func (g *Group) leave(parts []*part) {
+	for _, it := range g.holding {
+		it.call.Return()
+	}
+	g.holding = nil
 	for _, p := range parts {
 		_ = p.comm.leave(g.err)
 	}

@@ -44,11 +44,11 @@ func randomModel(rng *rand.Rand) *model {
 		group := rng.IntN(len(m.groups))
 		members, tag := m.groups[group], rng.IntN(2)
 		if from, to := rng.IntN(len(members)), rng.IntN(len(members)); from != to {
-			add(members[from], Call{Group: group, Tag: tag, Signature: call.Signature{Kind: call.Send, Root: int32(to)}})
+			add(members[from], Call{Group: group, Tag: tag, Signature: call.Signature{Kind: call.Send, Root: int16(to)}})
 			if tag == 1 {
 				from = call.AnyRank
 			}
-			add(members[to], Call{Group: group, Tag: tag, Signature: call.Signature{Kind: call.Recv, Root: int32(from)}})
+			add(members[to], Call{Group: group, Tag: tag, Signature: call.Signature{Kind: call.Recv, Root: int16(from)}})
 			continue
 		}
 		for _, rank := range members {
@@ -209,7 +209,7 @@ func TestWhatKeepsACycleFromBeingCertain(t *testing.T) {
 	} {
 		reports := map[int]*Report{}
 		for rank := range 2 {
-			receive := Call{Signature: call.Signature{Kind: call.Recv, Root: int32(1 - rank)}, Waiter: 1, Unanswered: true, Lane: 1}
+			receive := Call{Signature: call.Signature{Kind: call.Recv, Root: int16(1 - rank)}, Waiter: 1, Unanswered: true, Lane: 1}
 			reports[rank] = &Report{State: State{Rank: rank, Groups: []Group{{Members: []int{0, 1, 2}}}, Calls: []Call{receive}}, Examined: true}
 		}
 		if c.always != nil {

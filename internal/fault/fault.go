@@ -36,10 +36,13 @@ func (e *PeerError) Error() string {
 // A MismatchError reports that ranks made calls that should agree and do not.
 type MismatchError struct {
 	Op    string
-	Field string // "operation", "count", "type", "reduction", "root", "memory" or "capture"
+	Field string // such as "operation", "count", "type", "reduction", "root", "memory" or "capture"
 	Odd   []int  // the ranks outside the largest side; in a tie, all ranks
 	Sides []Side // largest first
 }
+
+// PoolHistory is the Field of a MismatchError between ranks whose pools have drifted apart.
+const PoolHistory = "history of their pools"
 
 // A Side is a set of ranks that gave the same value.
 type Side struct {
@@ -53,6 +56,10 @@ func (e *MismatchError) Error() string {
 		sides[len(sides)-1-i] = Ranks(side.Ranks) + " gave " + side.Value
 	}
 	problem := fmt.Sprintf("ranks disagree on the %s: %s", e.Field, strings.Join(sides, ", but "))
+	if e.Field == PoolHistory {
+		return sentence(e.Op, problem, "the pools have drifted apart, so check the leases of "+Ranks(e.Odd)+
+			": ranks must take, pass and release the same ones in the same order, and end their scopes alike")
+	}
 	return sentence(e.Op, problem, "check the call on "+Ranks(e.Odd)+": ranks must make matching calls in the same order")
 }
 

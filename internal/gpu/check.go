@@ -64,7 +64,7 @@ func (r *request) check() error {
 	if err := r.locateAll(d, cur); err != nil {
 		return err
 	}
-	if c.Kind == call.Put && r.located[r.dsts].kind == cuda.Private {
+	if c.Kind.IsOneSided() && slices.ContainsFunc(r.located, func(l located) bool { return l.kind == cuda.Private }) {
 		return refusePrivate(op)
 	}
 	if c.ScalarAt != 0 {

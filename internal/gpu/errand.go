@@ -44,9 +44,14 @@ func (r *request) crossesHosts() bool {
 // checkSpan refuses what cannot cross hosts.
 func (r *request) checkSpan() error {
 	if c := r.call; c.Kind.IsOneSided() && r.crossesHosts() {
-		return c.Refuse("use a send and a receive", "rank %d is on another host, and one-sided calls stay within one", r.member.roster.Global[c.Peer])
+		return RefuseFar(c, r.member.roster.Global[c.Peer])
 	}
 	return nil
+}
+
+// RefuseFar returns the error for a one-sided call to a rank of another host.
+func RefuseFar(c *call.Call, global int) error {
+	return c.Refuse("use a send and a receive, or package p2p", "rank %d is on another host, and one-sided calls stay within one", global)
 }
 
 func newErrand(ctx context.Context, r *request) *errand {

@@ -81,7 +81,7 @@ func (s *Stream) Fill(dst call.Buffer, value byte) error {
 	if dst.Device != call.Device(s.device) {
 		return refused("Fill", "pass a buffer of that GPU", "the buffer is not on the stream's GPU %d", s.device.Ordinal())
 	}
-	if err := s.device.check("Fill", &dst); err != nil || dst.Count == 0 {
+	if err := cmp.Or(dst.Usable("Fill"), s.device.check("Fill", &dst)); err != nil || dst.Count == 0 {
 		return err
 	}
 	cur := s.device.context.Enter()
@@ -95,6 +95,9 @@ func checkCopy(dst, src *call.Buffer) error {
 			"the destination has %d elements of %v, but the source %d of %v", dst.Count, dst.Type, src.Count, src.Type)
 	}
 	for _, b := range [...]*call.Buffer{dst, src} {
+		if err := b.Usable("Copy"); err != nil {
+			return err
+		}
 		if d, ok := b.Device.(*Device); ok {
 			if err := d.check("Copy", b); err != nil {
 				return err

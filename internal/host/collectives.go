@@ -6,6 +6,7 @@ import (
 
 	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/dtype"
+	"github.com/tutti/tutti/internal/window"
 )
 
 // Collectives runs one rank's collectives, one at a time.
@@ -28,7 +29,16 @@ type Collectives struct {
 	reduction dtype.Reduction
 	sources   []unsafe.Pointer
 	counts    countTables
+
+	// For calls in windows.
+	windows window.Table
+	origins []unsafe.Pointer // by peer: its source, or nil
+	targets []unsafe.Pointer
+	sums    [directPiece / 8]uint64
 }
+
+// Windows returns the table of those in which calls work directly.
+func (c *Collectives) Windows() *window.Table { return &c.windows }
 
 func newCollectives(parts regions, base copier) *Collectives {
 	r := base.roster
@@ -38,7 +48,7 @@ func newCollectives(parts regions, base copier) *Collectives {
 		copier:  base, size: size,
 		out: make([]block, size), in: make([]block, size), addresses: make([]uint64, size),
 		reduction: dtype.Reduction{Scalars: make([]uint64, size)},
-		sources:   make([]unsafe.Pointer, size),
+		sources:   make([]unsafe.Pointer, size), origins: make([]unsafe.Pointer, size),
 	}
 	// A step should stay in a core's cache, unless it costs a round of context switches.
 	c.sharedPiece = min(max(128<<10, (size-1)*(16<<10)), slotData)
@@ -62,6 +72,11 @@ func (c *Collectives) Run(ctx context.Context, k *call.Call) error {
 	c.op, c.reduction.Type, c.reduction.Op = k.Signature, k.Signature.Type, k.Signature.Op
 	dst, src, nbytes := blockOf(&k.Dst), blockOf(&k.Src), k.Signature.BlockBytes()
 	c.streaming = dst.nbytes >= streamFrom
+	if k.Kind != call.Barrier && c.mayGoDirect(nbytes) {
+		if done, err := c.direct(ctx, k); done {
+			return err
+		}
+	}
 	var err error
 	switch k.Kind {
 	case call.AllReduce, call.Reduce:

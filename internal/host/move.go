@@ -152,6 +152,9 @@ func (c *Collectives) moveVariable(ctx context.Context, k *call.Call) (err error
 			table[c.size+peer], c.out[peer] = uint64(k.Srcs[peer].Count), blockOf(&k.Srcs[peer])
 		}
 	}
+	if c.windows.InUse() {
+		c.publishSpots(k)
+	}
 	if _, err = c.take(ctx); err != nil {
 		return err
 	}
@@ -160,5 +163,11 @@ func (c *Collectives) moveVariable(ctx context.Context, k *call.Call) (err error
 		return c.roster.Raise(err)
 	}
 	c.streaming = total >= streamFrom
-	return c.move(ctx, k.Kind == call.AllToAllV, int(longest)*k.Signature.Type.Size())
+	nbytes := int(longest) * k.Signature.Type.Size()
+	if c.mayGoDirect(nbytes) {
+		if done, err := c.directVariable(ctx, c.counts.slots); done {
+			return err
+		}
+	}
+	return c.move(ctx, k.Kind == call.AllToAllV, nbytes)
 }

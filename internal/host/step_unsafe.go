@@ -70,12 +70,9 @@ func (s *stepper) mine() *header { return s.slots[s.slot][s.rank] }
 // they make the same call, so no data of a different call is ever read.
 func (s *stepper) take(ctx context.Context) ([]*header, error) {
 	r, slots, mine := s.roster, s.slots[s.slot], s.mine()
-	if !s.first { // a long call may never wait long enough to look
-		if err := r.Err(); err != nil {
+	if !s.first {
+		if err := s.interruption(ctx); err != nil {
 			return nil, err
-		}
-		if ctx.Err() != nil {
-			return nil, r.Raise(r.Interrupted(ctx, s.subject))
 		}
 	}
 	// In one burst: peers poll this line, and would take it back between stores that came apart.
@@ -104,6 +101,14 @@ func (s *stepper) take(ctx context.Context) ([]*header, error) {
 		}
 	}
 	return slots, nil
+}
+
+// interruption returns what has ended the call. A long one may never wait long enough to look otherwise.
+func (s *stepper) interruption(ctx context.Context) error {
+	if err := s.roster.Err(); err != nil || ctx.Err() == nil {
+		return err
+	}
+	return s.roster.Raise(s.roster.Interrupted(ctx, s.subject))
 }
 
 // seqOf restores the number that a header has the low bits of.

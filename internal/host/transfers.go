@@ -65,7 +65,7 @@ type transfer struct {
 func (x *transfer) subject() roster.Subject {
 	s := roster.SubjectOf(x.call)
 	if x.seen && x.call.From != nil {
-		s.Signature.Root = int32(*x.call.From)
+		s.Signature.Root = int16(*x.call.From)
 	}
 	return s
 }

@@ -47,10 +47,12 @@ func (b *Batch) committed() bool {
 }
 
 // Algorithm names the way in which a collective will run, for the debug log.
-func (c *Collectives) Algorithm(s call.Signature) string {
-	switch {
+func (c *Collectives) Algorithm(k *call.Call) string {
+	switch s := k.Signature; {
 	case s.Kind == call.Barrier:
 		return "flags"
+	case c.mayGoDirect(s.BlockBytes()) && c.spotOf(&k.Src).window > 0:
+		return "window"
 	case !s.Kind.Reduces():
 		return "copy"
 	case s.Kind == call.ReduceScatter || c.inOneShot(s.Kind, s.BlockBytes()):

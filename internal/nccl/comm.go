@@ -33,7 +33,6 @@ type comm struct {
 
 	mu         sync.Mutex
 	operators  map[int32]operator
-	windows    int         // registered so far
 	ownStream  *gpu.Stream // stands in for the per-thread stream
 	overlapped bool        // has been warned about
 }

@@ -3,27 +3,17 @@ package nccl
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"slices"
 
 	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/capi"
+	"github.com/tutti/tutti/internal/core"
 	"github.com/tutti/tutti/internal/dtype"
-	"github.com/tutti/tutti/internal/fault"
 )
 
 // A window is an ncclWindow_t. Collectives have no use for it, since they reach any buffer in place.
 type window struct {
-	comm    *comm
-	number  int // the same on all ranks
-	addr    uintptr
-	parts   []windowPart // by rank
-	conceal func()
-}
-
-type windowPart struct {
-	nbytes     int64 // negative if the rank could not register
-	globalRank int64
+	*core.Window
+	comm *comm
 }
 
 // RegisterWindow is ncclCommWindowRegister. It succeeds on all ranks or on none.
@@ -37,35 +27,13 @@ func (l *Library) RegisterWindow(g *Group, handle, addr uintptr, nbytes uint64, 
 		return g.refuse(err)
 	}
 	*out = 0
-	c.mu.Lock()
-	c.windows++
-	w := &window{comm: c, number: c.windows, addr: addr}
-	c.mu.Unlock()
 	return g.do(task{comm: c, run: func() error {
-		if err := w.expose(op, int(nbytes)); err != nil {
-			return err
+		w, err := c.core.Load().WindowOver(context.Background(), op, c.buffer(addr, int(nbytes), dtype.Uint8))
+		if err == nil {
+			*out = l.windows.Add(&window{w, c})
 		}
-		*out = l.windows.Add(w)
-		return nil
+		return err
 	}})
-}
-
-func (w *window) expose(op string, nbytes int) error {
-	ctx, inner := context.Background(), w.comm.core.Load()
-	mine := windowPart{int64(nbytes), int64(inner.GlobalRank())}
-	conceal, refusal := inner.Expose(ctx, w.number, w.comm.buffer(w.addr, nbytes, dtype.Uint8))
-	if refusal != nil {
-		mine.nbytes = -1
-	}
-	parts, err := allGather(ctx, inner, mine)
-	if failed := slices.IndexFunc(parts, func(p windowPart) bool { return p.nbytes < 0 }); err == nil && failed >= 0 {
-		err = &fault.PeerError{Peer: int(parts[failed].globalRank), Op: op, Cause: "refused its own window", Remedy: "see that rank's error"}
-	}
-	if err != nil && refusal == nil {
-		conceal()
-	}
-	w.parts, w.conceal = parts, conceal
-	return cmp.Or(refusal, err)
 }
 
 func (l *Library) window(op string, c *comm, handle uintptr) (*window, error) {
@@ -83,11 +51,11 @@ func (l *Library) DeregisterWindow(handle, windowHandle uintptr) error {
 		return err
 	}
 	w, err := l.window(op, c, windowHandle)
-	if err == nil {
-		l.windows.Take(windowHandle)
-		w.conceal()
+	if err != nil {
+		return err
 	}
-	return err
+	l.windows.Take(windowHandle)
+	return w.Close()
 }
 
 // WindowAddress is ncclWinGetUserPtr.
@@ -101,7 +69,8 @@ func (l *Library) WindowAddress(handle, windowHandle uintptr) (uintptr, error) {
 	if err != nil {
 		return 0, err
 	}
-	return w.addr, nil
+	own := w.Buffer()
+	return uintptr(own.Addr), nil
 }
 
 // A Put is ncclPutSignal or, without elements, ncclSignal.
@@ -123,7 +92,7 @@ func (l *Library) Put(g *Group, p *Put) error {
 }
 
 func (l *Library) translatePut(e *entry, p *Put) error {
-	p.Kind = call.Put
+	p.Kind = call.PutSignal
 	op := p.Kind.String()
 	element, err := l.address(e, &p.Call)
 	if err = cmp.Or(err, checkSignal(op, p.Signal, p.Context, p.Flags)); err != nil {
@@ -137,12 +106,7 @@ func (l *Library) translatePut(e *entry, p *Put) error {
 	if err != nil {
 		return err
 	}
-	if room, nbytes := uint64(w.parts[p.Peer].nbytes), uint64(k.Src.Bytes()); p.Offset > room || nbytes > room-p.Offset {
-		return capi.Refuse(op, fmt.Sprintf("stay within the %d bytes that it registered", room),
-			"%d bytes at offset %d do not fit in the window of rank %d", nbytes, p.Offset, w.parts[p.Peer].globalRank)
-	}
-	k.Tag, k.Scalar = w.number, p.Offset
-	return nil
+	return w.Aim(k, p.Offset)
 }
 
 func checkSignal(op string, signal, context int32, flags uint32) error {

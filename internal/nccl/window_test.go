@@ -56,7 +56,7 @@ func (r *rank) window(addr uintptr, count int) (window uintptr) {
 }
 
 func (r *rank) putTo(peer int, window uintptr, offset int, src uintptr, count int) error {
-	return r.Put(nil, &nccl.Put{Call: *r.call(call.Put, src, 0, count, peer), Window: window, Offset: uint64(offset * floatBytes)})
+	return r.Put(nil, &nccl.Put{Call: *r.call(call.PutSignal, src, 0, count, peer), Window: window, Offset: uint64(offset * floatBytes)})
 }
 
 func (r *rank) await(peer, signals int) error {

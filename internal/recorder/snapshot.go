@@ -120,7 +120,8 @@ var (
 		call.AllReduce: "all_reduce", call.Reduce: "reduce", call.Broadcast: "broadcast", call.AllGather: "all_gather",
 		call.ReduceScatter: "reduce_scatter", call.Gather: "gather", call.Scatter: "scatter", call.AllToAll: "all_to_all",
 		call.AllGatherV: "all_gather_v", call.AllToAllV: "all_to_all_v", call.Barrier: "barrier", call.Split: "split",
-		call.Custom: "custom", call.Send: "send", call.Recv: "recv", call.Put: "put", call.GetSignal: "wait_signal",
+		call.Custom: "custom", call.Send: "send", call.Recv: "recv", call.PutSignal: "put", call.GetSignal: "wait_signal",
+		call.Put: "put", call.Get: "get", call.Signal: "signal",
 	}
 	stateNames = map[State]string{
 		Pending: dump.Pending, Done: dump.Done, Failed: dump.Failed, Refused: dump.Refused, Withdrawn: dump.Withdrawn, Captured: dump.Captured,

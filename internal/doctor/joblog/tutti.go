@@ -119,7 +119,7 @@ func (l *log) readDebugLine(at int, message string, a *attributes) int {
 
 func (l *log) readTuttiCall(m *member, a *attributes) {
 	name := a.op
-	if string(name) == "put" || hasPrefix(name, "wait for") { // the peer makes no matching call
+	if string(name) == "put" || string(name) == "get" || string(name) == "signal" || hasPrefix(name, "wait for") { // the peer makes no matching call
 		return
 	}
 	e := entry{member: m, seq: int64(numberIn(a.seq)), form: form{op: uint8(len(operations) - 1), count: int64(numberIn(a.count))}}

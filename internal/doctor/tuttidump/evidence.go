@@ -60,7 +60,7 @@ func Add(job *evidence.Job, d *dump.Dump, file string) *evidence.Rank {
 		c := &d.Calls[i]
 		// A transfer that was withdrawn matters only if the rank has done nothing since.
 		harmless := c.State == dump.Withdrawn && (i < len(d.Calls)-1 || d.Fate == dump.Finished || d.Fate == dump.Running)
-		if oneSided := c.Op == "put" || c.Op == "wait_signal"; harmless || oneSided || overcome[c.Group] {
+		if oneSided := c.Op == "put" || c.Op == "get" || c.Op == "signal" || c.Op == "wait_signal"; harmless || oneSided || overcome[c.Group] {
 			continue
 		}
 		if groups[c.Group] == nil {

@@ -40,7 +40,7 @@ type comm struct {
 	id      call.ID
 	global  []int
 	members map[*member]bool
-	links   map[[2]int]*link // by sender and receiver
+	links   map[route]*link
 	matcher *work.Matcher[*post]
 	local   []int // the ranks on this host, if there are others
 	parked  map[parkKey]*post
@@ -146,7 +146,7 @@ func (e *engine) join(c *client, m wire.Message) {
 	if group == nil {
 		group = &comm{
 			id: m.Comm, global: m.Global, matcher: work.NewMatcher[*post](m.Global, m.Local),
-			members: map[*member]bool{}, links: map[[2]int]*link{}, local: m.Local, parked: map[parkKey]*post{},
+			members: map[*member]bool{}, links: map[route]*link{}, local: m.Local, parked: map[parkKey]*post{},
 		}
 		e.comms[m.Comm] = group
 	}

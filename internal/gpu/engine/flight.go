@@ -161,7 +161,7 @@ func (e *engine) land() (landed bool) {
 func (e *engine) finish(op operation, err error) {
 	captured, next := op.match.Posts[0].Signature.Memory == call.Captured, wire.Complete
 	if err == nil {
-		if first := op.match.Posts[0]; first.Signature.Kind == call.Put {
+		if first := op.match.Posts[0]; first.signals() {
 			e.deliver(first)
 		}
 		for _, p := range op.match.Posts { // first, since the streams are waiting for nothing else

@@ -9,7 +9,10 @@ import (
 	"github.com/tutti/tutti/internal/gpu/work"
 )
 
-// A link counts the signals from one rank to another.
+// A route is the way of the signals from one rank to another's window.
+type route struct{ from, to, window int }
+
+// A link counts the signals on a route.
 type link struct {
 	delivered uint64 // and not yet taken by a wait
 
@@ -19,14 +22,20 @@ type link struct {
 }
 
 func (p *post) link() *link {
-	ends, links := [2]int{p.Rank, int(p.Signature.Root)}, p.member.comm.links
-	if p.Signature.Kind == call.GetSignal {
-		ends[0], ends[1] = ends[1], ends[0]
+	way, links := route{p.Rank, int(p.Signature.Root), p.Tag}, p.member.comm.links
+	if kind := p.Signature.Kind; kind == call.GetSignal {
+		way.from, way.to = way.to, way.from
+	} else if kind == call.PutSignal {
+		way.window = 0
 	}
-	if links[ends] == nil {
-		links[ends] = new(link)
+	if links[way] == nil {
+		links[way] = new(link)
 	}
-	return links[ends]
+	return links[way]
+}
+
+func (p *post) signals() bool {
+	return p.Signature.Kind == call.PutSignal || p.Signature.Kind == call.Signal
 }
 
 // expose and conceal ignore a member that has left.
@@ -56,8 +65,10 @@ func (e *engine) admitOneSided(p *post) {
 		l.asked += p.Scalar
 		p.due = l.asked
 	} else if p.aim() {
-		l.promised++
-		l.inGraph = l.inGraph || p.Signature.Memory == call.Captured
+		if p.signals() {
+			l.promised++
+			l.inGraph = l.inGraph || p.Signature.Memory == call.Captured
+		}
 		p.setMatched(p.Rank)
 	} else {
 		e.retire(p)
@@ -71,10 +82,14 @@ func (e *engine) admitOneSided(p *post) {
 	}
 }
 
-// aim gives a put its destination, and reports whether it has one. If the target has left, the
+// aim gives a put its destination or a get its source, and reports whether there is one. If the target has left, the
 // sender sees that for itself.
 func (p *post) aim() bool {
-	offset, nbytes := p.Scalar, p.Srcs[0].Bytes
+	near, far := &p.Srcs[0], &p.Dsts[0]
+	if p.Signature.Kind == call.Get {
+		near, far = far, near
+	}
+	offset, nbytes := p.Scalar, near.Bytes
 	if nbytes == 0 {
 		return true
 	}
@@ -85,14 +100,14 @@ func (p *post) aim() bool {
 		w := target.windows[p.Tag]
 		if offset > w.Bytes || nbytes > w.Bytes-offset {
 			p.member.client.report(p.member.id, &fault.DeviceError{
-				Problem: fmt.Sprintf("a put found no such window on rank %d", target.comm.global[target.rank]),
-				Remedy:  "keep a window registered and its memory allocated until all puts to it have finished",
+				Problem: fmt.Sprintf("a %v found no such window on rank %d", p.Signature.Kind, target.comm.global[target.rank]),
+				Remedy:  "keep a window registered and its memory allocated until all puts and gets have finished",
 			})
 			return false
 		}
 		w.Memory.(*region).refs++ // released with the post's other buffers
 		w.Offset, w.Bytes = w.Offset+offset, nbytes
-		p.Dsts[0] = w
+		*far = w
 		return true
 	}
 	return false

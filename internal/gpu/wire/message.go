@@ -7,7 +7,7 @@ import (
 )
 
 // Version is part of the engine's address, so only equal versions ever meet.
-const Version = 3
+const Version = 4
 
 // A Kind says what a Message means, and which of its fields are set.
 type Kind string

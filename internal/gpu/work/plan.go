@@ -42,7 +42,7 @@ func Add[P Poster](p *Plan, match *Match[P]) {
 func (p *Plan) add(posts []*Post) {
 	s := posts[0].Signature
 	switch s.Kind {
-	case call.Barrier, call.GetSignal:
+	case call.Barrier, call.GetSignal, call.Signal:
 		return
 	case call.Custom:
 		p.custom = append(p.custom, posts...)
@@ -53,7 +53,7 @@ func (p *Plan) add(posts []*Post) {
 	switch s.Kind {
 	case call.Send:
 		p.copy(posts[0].Srcs[0], p.one(posts[1].Dsts[0]))
-	case call.Put:
+	case call.PutSignal, call.Put, call.Get:
 		p.copy(posts[0].Srcs[0], p.one(posts[0].Dsts[0]))
 	case call.AllReduce:
 		p.reduce(posts, 0, p.dsts(posts, 0, nbytes))

@@ -1,0 +1,103 @@
+package call
+
+import "sync/atomic"
+
+// A Loan is memory that is its user's only for a time: a window, or an entry of a pool. Buffers over it
+// carry the term in which they were made, so a late use is noticed even if the memory has been lent again.
+type Loan struct {
+	Memory Buffer // all of it, in bytes
+	Comm   uint64 // the communicator whose ranks have its like
+	Window int    // if not 0, the number under which the ranks of this host map it
+	// Expired explains the use of a buffer whose term is over.
+	Expired func(op string, site Site) error
+
+	term    atomic.Uint64
+	borrows atomic.Int32
+}
+
+// A Site is the lender's number for the place in a program where a term began.
+type Site uint16
+
+// A term is a serial number, which is odd while the memory is lent, then a Site and a stamp.
+const serialShift, siteShift = 32, 16
+
+// Begin starts a term, and returns the whole memory for it. Collectives compare a stamp that is not 0.
+func (l *Loan) Begin(site Site, stamp uint16) Buffer {
+	term := (l.term.Load()>>serialShift+1)<<serialShift | uint64(site)<<siteShift | uint64(stamp)
+	l.term.Store(term)
+	b := l.Memory
+	b.Loan, b.Serial, b.Site = l, uint32(term>>serialShift), site
+	return b
+}
+
+// End ends the term.
+func (l *Loan) End() { l.term.Add(1 << serialShift) }
+
+// Hold changes the count of the calls that use the memory.
+func (l *Loan) Hold(change int32) { l.borrows.Add(change) }
+
+// Borrowed reports whether a call that uses the memory has yet to return.
+func (l *Loan) Borrowed() bool { return l.borrows.Load() != 0 }
+
+// Cover gives the current term to a buffer that was made from an address in the memory.
+func (l *Loan) Cover(b *Buffer) {
+	term := l.term.Load()
+	b.Loan, b.Serial, b.Site = l, uint32(term>>serialShift), Site(term>>siteShift)
+}
+
+// Usable refuses a buffer whose term is over.
+func (b *Buffer) Usable(op string) error {
+	if b.Loan == nil || b.Current() {
+		return nil
+	}
+	return b.Loan.Expired(op, b.Site)
+}
+
+// Current reports whether a buffer of a loan is still in its term.
+func (b *Buffer) Current() bool {
+	return b.Serial&1 == 1 && b.Serial == uint32(b.Loan.term.Load()>>serialShift)
+}
+
+// Buffers yields those that the call was given.
+func (c *Call) Buffers(yield func(*Buffer) bool) {
+	if (c.Dst.Given && !yield(&c.Dst)) || (c.Src.Given && !yield(&c.Src)) {
+		return
+	}
+	for _, list := range [...][]Buffer{c.Dsts, c.Srcs} {
+		for i := range list {
+			if list[i].Given && !yield(&list[i]) {
+				return
+			}
+		}
+	}
+}
+
+// Borrow holds the loans of a checked call on a communicator until Return, unless it refuses the call.
+// In the collectives whose ranks all give the same buffers, it signs the call with their stamps.
+func (c *Call) Borrow(comm uint64) error {
+	var stamp uint16
+	for b := range c.Buffers {
+		if err := b.Usable(c.Signature.Name()); err != nil {
+			return err
+		}
+		if b.Loan != nil && b.Loan.Comm == comm && b.Count > 0 {
+			stamp = max(stamp, uint16(b.Loan.term.Load()))
+		}
+	}
+	if k := c.Kind; k == AllReduce || k == ReduceScatter || k == AllGather || k == AllToAll {
+		c.Stamp, c.Signature.Lease = stamp, stamp
+	}
+	c.countBorrows(1)
+	return nil
+}
+
+// Return undoes Borrow.
+func (c *Call) Return() { c.countBorrows(-1) }
+
+func (c *Call) countBorrows(change int32) {
+	for b := range c.Buffers {
+		if b.Loan != nil {
+			b.Loan.Hold(change)
+		}
+	}
+}
