@@ -40,9 +40,15 @@ func HostBytes(memory []byte, t Type) (Buffer, error) {
 
 // HostSlice returns the elements of a host buffer, such as one that a feature has allocated.
 // Like a type assertion, it panics unless the buffer is on the host and holds T.
+//
+// A slice of a lease or a window is good only while that lasts. If it has ended already, the slice
+// is of other memory, and the pool reports a [LeaseError] when a scope next ends.
 func HostSlice[T Element](b Buffer) []T {
 	if b.buffer.Device != nil || (b.buffer.Given && b.buffer.Type != typeOf[T]()) {
 		panic(fmt.Sprintf("tutti: HostSlice of a buffer that is not %v on the host", typeOf[T]()))
+	}
+	if b.buffer.Overdue("HostSlice") {
+		return make([]T, b.Len())
 	}
 	return hostElements[T](b)
 }
@@ -65,7 +71,11 @@ func (b Buffer) Len() int { return b.buffer.Count }
 func (b Buffer) Type() Type { return Type(b.buffer.Type) }
 
 // Pointer returns the address of the first element, for passing to kernels and other libraries.
-func (b Buffer) Pointer() uintptr { return uintptr(b.buffer.Start()) }
+// If the buffer's lease has ended, the pool reports that as it does for [HostSlice].
+func (b Buffer) Pointer() uintptr {
+	b.buffer.Overdue("Pointer")
+	return uintptr(b.buffer.Start())
+}
 
 // Slice returns elements from up to, but not including, to. Like slicing, it panics out of range.
 func (b Buffer) Slice(from, to int) Buffer {

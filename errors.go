@@ -9,7 +9,7 @@ type (
 	PeerError = fault.PeerError
 
 	// A MismatchError reports calls that should agree and do not. Field says in what: "operation",
-	// "memory", "capture", "type", "count", "reduction" or "root". Odd lists the ranks outside the
+	// "memory", "capture", "type", "count", "reduction", "root" or another term. Odd lists the ranks outside the
 	// majority, or all of them in a tie. Sides gives each Value with the Ranks that gave it.
 	MismatchError = fault.MismatchError
 
@@ -31,6 +31,10 @@ type (
 	// An ArgumentError reports a call or setting that was refused before any data moved, with the
 	// Problem and the Remedy.
 	ArgumentError = fault.ArgumentError
+
+	// A LeaseError reports a lease that was used after its release, released twice or too early, or
+	// never released. Taken is the file and the line where it was taken.
+	LeaseError = fault.LeaseError
 
 	// A JoinError reports that a communicator could not be formed, with the Problem and the Remedy.
 	JoinError = fault.JoinError

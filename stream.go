@@ -12,7 +12,10 @@ type Stream gpu.Stream
 func (s *Stream) inner() *gpu.Stream { return (*gpu.Stream)(s) }
 
 // Handle returns the cudaStream_t, for launching kernels with other libraries.
-func (s *Stream) Handle() uintptr { return uintptr(s.inner().Handle()) }
+func (s *Stream) Handle() uintptr {
+	s.inner().Show()
+	return uintptr(s.inner().Handle())
+}
 
 // Copy queues a copy between buffers of the same type and length. If one is on the host, Copy
 // returns when that memory is free again, and cannot be captured in a graph.

@@ -8,11 +8,18 @@ type Loan struct {
 	Memory Buffer // all of it, in bytes
 	Comm   uint64 // the communicator whose ranks have its like
 	Window int    // if not 0, the number under which the ranks of this host map it
-	// Expired explains the use of a buffer whose term is over.
-	Expired func(op string, site Site) error
+	Lender Lender
 
 	term    atomic.Uint64
 	borrows atomic.Int32
+}
+
+// A Lender answers for a loan.
+type Lender interface {
+	// Expired explains the use of a buffer whose term is over.
+	Expired(op string, site Site) error
+	// Misused is told of such a use by a function that cannot return an error.
+	Misused(err error)
 }
 
 // A Site is the lender's number for the place in a program where a term began.
@@ -50,7 +57,16 @@ func (b *Buffer) Usable(op string) error {
 	if b.Loan == nil || b.Current() {
 		return nil
 	}
-	return b.Loan.Expired(op, b.Site)
+	return b.Loan.Lender.Expired(op, b.Site)
+}
+
+// Overdue is Usable for a function that cannot return an error.
+func (b *Buffer) Overdue(op string) bool {
+	err := b.Usable(op)
+	if err != nil {
+		b.Loan.Lender.Misused(err)
+	}
+	return err != nil
 }
 
 // Current reports whether a buffer of a loan is still in its term.

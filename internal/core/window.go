@@ -101,11 +101,15 @@ func (c *Comm) numberWindow() *Window {
 	defer c.lending.mu.Unlock()
 	c.lending.windows++
 	w := &Window{comm: c, number: c.lending.windows, free: func() error { return nil }}
-	w.loan.Comm, w.loan.Expired = c.roster.Comm, w.expired
+	w.loan.Comm, w.loan.Lender = c.roster.Comm, w
 	return w
 }
 
-func (w *Window) expired(op string, _ call.Site) error {
+// Misused can only warn, since a closed window has no more calls.
+func (w *Window) Misused(err error) { w.comm.cfg.Log.Warn(err.Error()) }
+
+// Expired explains the use of a window that has been closed.
+func (w *Window) Expired(op string, _ call.Site) error {
 	return &fault.ArgumentError{Op: op, Problem: fmt.Sprintf("window %d has been closed", w.number), Remedy: "close it after its last use"}
 }
 

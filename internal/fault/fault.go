@@ -122,6 +122,18 @@ type ArgumentError struct {
 
 func (e *ArgumentError) Error() string { return sentence(e.Op, e.Problem, e.Remedy) }
 
+// A LeaseError reports a lease that was used after its release, released twice or too early, or never released.
+type LeaseError struct {
+	Op      string
+	Taken   string // the file and the line where the lease was taken
+	Problem string
+	Remedy  string
+}
+
+func (e *LeaseError) Error() string {
+	return sentence(e.Op, "the lease taken at "+e.Taken+" "+e.Problem, e.Remedy)
+}
+
 // A JoinError reports that a communicator could not be formed.
 type JoinError struct {
 	Problem string

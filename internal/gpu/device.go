@@ -29,7 +29,9 @@ type Device struct {
 	// allocated holds an *ownAllocation by its address. Ranks that call together look into it without
 	// contending, as they would for the driver's lock.
 	allocated sync.Map
-	polling   atomic.Bool // see Stream.idle
+	polling   atomic.Bool  // see Stream.idle
+	pooled    atomic.Bool  // see NotePool
+	capturing atomic.Int32 // calls of Stream.Capture in progress
 
 	mu       sync.Mutex
 	captures map[uint64]*Graph
@@ -140,6 +142,9 @@ func (d *Device) ownAt(addr uint64) *ownAllocation {
 
 // Free frees what Alloc returned, after the engines have let go of it.
 func (d *Device) Free(b call.Buffer) error {
+	if b.Loan != nil {
+		return refused("Free", "close the window, or release the lease", "the buffer belongs to a window or a pool")
+	}
 	if b.Device == call.Device(d) && b.Addr == 0 {
 		return nil
 	}

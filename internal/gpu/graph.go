@@ -24,6 +24,8 @@ type Graph struct {
 	steps   []step
 	members []*Member // those with calls inside the pieces
 	closed  bool
+
+	graphPast
 }
 
 // A step is a piece and the call that follows it, if any.
@@ -38,9 +40,12 @@ func (s *Stream) Capture(f func() error) (g *Graph, err error) {
 		return nil, err
 	}
 	graph := &Graph{device: s.device, origin: s}
+	s.device.capturing.Add(1)
+	defer s.device.capturing.Add(-1)
 	if err := graph.beginPiece(); err != nil {
 		return nil, err
 	}
+	s.noteGraph(graph)
 	defer func() { // also after a panic, or the stream would stay in capture
 		graph.mu.Lock()
 		err = cmp.Or(err, graph.endPiece(nil))
@@ -131,6 +136,9 @@ func (g *Graph) Launch(ctx context.Context, s *Stream) error {
 			return err
 		}
 	}
+	if err := g.noteLaunch(s); err != nil {
+		return err
+	}
 	s.Watch(g.origin.watchList()...)
 	for _, step := range g.steps {
 		cur := g.device.context.Enter()
@@ -159,5 +167,6 @@ func (g *Graph) Close() (err error) {
 		err = cmp.Or(err, failed("destroying a graph", cur.DestroyGraph(step.piece)))
 	}
 	g.steps, g.members, g.closed = nil, nil, true
+	g.noteEnd()
 	return err
 }

@@ -25,6 +25,8 @@ type Stream struct {
 	mu      sync.Mutex
 	members []*Member // those that have held this stream on a flag, and so can give up a call on it
 	watches []*Watch
+
+	streamPast
 }
 
 // NewStream returns a stream that does not synchronise with the default stream.
@@ -65,12 +67,16 @@ func (s *Stream) usable(op string) error {
 
 // Close frees the stream, if it is ours.
 func (s *Stream) Close() error {
+	var err error
+	if !s.closed.Load() {
+		err = s.bidFarewell()
+	}
 	if s.closed.Swap(true) || !s.owned {
-		return nil
+		return err
 	}
 	cur := s.device.context.Enter()
 	defer cur.Exit()
-	return failed("destroying a stream", cur.DestroyStream(s.handle))
+	return cmp.Or(err, failed("destroying a stream", cur.DestroyStream(s.handle)))
 }
 
 // Fill queues setting every byte of dst.
