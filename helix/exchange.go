@@ -14,9 +14,6 @@ import (
 	"github.com/tutti/tutti/internal/gpu"
 )
 
-// stampWords end each window. They hold the turn in which it was last written, on a cache line of their own.
-const stampWords = 16
-
 // outbox returns the place for this rank's messages in the call under way.
 func (s *state) outbox(batch int) call.Buffer {
 	return s.windows[s.turns%2].Buffer().Slice(0, s.geometry.Ranks*s.geometry.Message(batch).Words)
@@ -52,40 +49,6 @@ func (s *state) merge(stream *gpu.Stream, messages call.Buffer, batch int) error
 		return nil
 	}
 	return s.kernels.Merge(stream, &s.result, messages, batch)
-}
-
-func (s *state) mergeFromPeers(ctx context.Context, purpose call.Purpose, batch int) error {
-	window, rank, words := s.windows[s.turns%2], s.geometry.Rank, s.geometry.Message(batch).Words
-	dtype.Uint64.Store(stampOf(window.Buffer()), 0, s.turns+1)
-	s.call = call.Call{Kind: call.Barrier, Purpose: purpose, Routing: uint32(batch)}
-	if err := s.comm.Do(ctx, nil, &s.call); err != nil {
-		return err
-	}
-	s.turns++
-	for peer := range s.inbox {
-		part := window.Part(peer)
-		if dtype.Uint64.Load(stampOf(part), 0) != s.turns { // a barrier does not know its group
-			return s.comm.Fail(s.otherGroup(purpose, peer))
-		}
-		s.inbox[peer] = part.Slice(rank*words, (rank+1)*words)
-	}
-	if batch > 0 {
-		s.onHost.MergeMessages(&s.result, s.inbox, batch)
-	}
-	return nil
-}
-
-func stampOf(window call.Buffer) []byte {
-	stamp := window.Slice(window.Count-stampWords, window.Count)
-	return stamp.HostBytes()
-}
-
-func (s *state) otherGroup(purpose call.Purpose, peer int) error {
-	own, other := s.comm.GlobalRank(), s.comm.GlobalRanks()[peer]
-	return &tutti.MismatchError{
-		Op: purpose.String(), Field: "group", Odd: []int{min(own, other), max(own, other)},
-		Sides: []tutti.Side{{Ranks: []int{other}, Value: "another"}, {Ranks: []int{own}, Value: "one helix group"}},
-	}
 }
 
 // An all-to-all compares only the types and counts of its ranks, so those stand for the call and its batch.

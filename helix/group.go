@@ -35,10 +35,10 @@ type state struct {
 	medium   Medium
 	kernels  shard.Kernels
 
-	// windows[0] has this rank's messages. With AllToAll, windows[1] gets those for it. With Windows on the host,
-	// calls write the two in turn: a rank that has passed one call's barrier knows that all have read the call before.
+	// windows[0] has this rank's messages. With AllToAll, windows[1] gets those for it; with Windows on the host,
+	// calls write the two in turn.
 	windows [2]*core.Window
-	turns   uint64        // the barriers that it has passed
+	turns   uint64        // those that have passed their barrier
 	inbox   []call.Buffer // by sender
 
 	onHost *cpu.Kernels // or else the following
@@ -72,18 +72,24 @@ func (g *Group) Err() error {
 	return g.takeFault()
 }
 
-// Close waits for the calls on streams, and frees the group and its views. It involves no other rank, and
-// leaves the communicator open. It returns a fault that nothing has returned yet. Graphs with the
-// group's calls must not be launched again.
+// Close waits for the calls on streams, and frees the group and its views. It needs no call from other ranks, and
+// leaves the communicator open. It returns a failure of the communicator that ends its wait, or a fault that
+// nothing has returned yet. Graphs with the group's calls must not be launched again.
 func (g *Group) Close() error {
 	if g.faults.closed {
 		return nil
 	}
+	var failure error
 	if g.queues {
-		_ = g.comm.Drain() // a failure is the communicator's to return
+		failure = g.comm.Drain()
+	} else if g.readsPeers() {
+		failure = g.awaitReaders()
+	}
+	if errors.Is(failure, tutti.ErrClosed) || errors.Is(failure, tutti.ErrAborted) {
+		failure = nil
 	}
 	err := g.closeWindows() // on a GPU this waits for the kernels, which may yet find a fault
-	return cmp.Or(g.takeFault(), errors.Join(err, g.release()))
+	return cmp.Or(g.explain(failure), g.takeFault(), errors.Join(err, g.release()))
 }
 
 func (s *state) closeWindows() (err error) {

@@ -73,9 +73,12 @@ func (g *Group) open(ctx context.Context, threads int) error {
 		}
 	}
 	if g.medium = cmp.Or(g.medium, Windows); g.geometry.Ranks > 1 && (g.medium == AllToAll || g.onHost != nil) {
-		return g.allocate(ctx, 1)
+		err = g.allocate(ctx, 1)
 	}
-	return nil
+	if g.readsPeers() {
+		g.setStamps(stampNew)
+	}
+	return err
 }
 
 // forgoWindows falls back on the all-to-all, if the configuration allows that.
