@@ -56,7 +56,7 @@ Sizes take K, M or G, which are powers of 1024.`,
 	flags.IntVar(&o.Batches, "batches", 0, "report the median of this many batches (default 5; 1 with -n; 7 with --csv on the host)")
 	flags.Float64Var(&o.BatchMillis, "batch-ms", 0, "the least duration of a batch on the host (default 2; 10 with --csv)")
 	addRankFlags(flags, &o)
-	flags.BoolVar(&o.Window, "window", false, "use windows (not in this version)")
+	flags.BoolVar(&o.Window, "window", false, "put the buffers in windows, which the ranks of a host reach directly")
 	flags.BoolVar(&o.Floor, "floor", false, "GPU: add the least time that memory allows, as a share of the time taken")
 	flags.BoolVar(&o.JSON, "json", false, "print JSON")
 	flags.BoolVar(&o.CSV, "csv", false, "print CSV, out of place only, timed for comparison with other libraries")

@@ -7,10 +7,13 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/tutti/tutti"
+	"github.com/tutti/tutti/internal/core"
 	"github.com/tutti/tutti/internal/launch"
+	"github.com/tutti/tutti/internal/settings"
 )
 
 // quick returns options that make each call as few times as possible.
@@ -53,6 +56,45 @@ func TestEveryTypeAndReduction(t *testing.T) {
 	o.Types, o.Reductions = "all", "all"
 	if r := run(t, o, launch.StatusOK); len(r.Results) != 12*6+6*3 {
 		t.Errorf("%d rows", len(r.Results))
+	}
+}
+
+func TestWindows(t *testing.T) {
+	t.Run("host", func(t *testing.T) { testWindows(t, "cpu", "auto") })
+	t.Run("hosts", func(t *testing.T) {
+		t.Setenv(settings.TransportVariable, "")
+		t.Setenv(settings.HostIDVariable, "")
+		testWindows(t, "cpu", "tcp")
+	})
+	t.Run("simulated GPU", func(t *testing.T) {
+		simulateGPU(t)
+		testWindows(t, "cuda", "auto")
+	})
+	t.Run("real GPU", func(t *testing.T) {
+		if _, err := usableGPUs(); err != nil {
+			t.Skip(err)
+		}
+		testWindows(t, "cuda", "auto")
+	})
+}
+
+func testWindows(t *testing.T, device, transport string) {
+	var lent, calls atomic.Int64
+	watched := *collectives[0]
+	watched.name = "watched"
+	watched.bind = func(ctx context.Context, comm *tutti.Comm, o operands) func() error {
+		if calls.Add(1); core.Unwrap.Buffer(o.src).Loan != nil && core.Unwrap.Buffer(o.dst).Loan != nil {
+			lent.Add(1)
+		}
+		return collectives[0].bind(ctx, comm, o)
+	}
+	defer func(saved []*collective) { collectives = saved }(collectives)
+	collectives = append(slices.Clone(collectives), &watched)
+
+	o := quick("all", "9001", 2)
+	o.Window, o.Types, o.Device, o.Transport = true, "float,int8", device, transport
+	if r := run(t, o, launch.StatusOK); !r.Window || len(r.Results) != 13*2+1 || lent.Load() == 0 || lent.Load() != calls.Load() {
+		t.Errorf("window %v, %d rows, %d of %d calls on windows", r.Window, len(r.Results), lent.Load(), calls.Load())
 	}
 }
 

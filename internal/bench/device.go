@@ -9,6 +9,8 @@ import (
 // A device is where one rank keeps its buffers and makes its calls.
 type device interface {
 	name() string
+	// handle returns the GPU, or nil for the host.
+	handle() *tutti.Device
 	// order returns the view of comm whose calls run on the device.
 	order(comm *tutti.Comm) *tutti.Comm
 	// allocate returns memory that lasts until close.
@@ -29,6 +31,7 @@ type memory func(t tutti.Type) (tutti.Buffer, error)
 type host struct{}
 
 func (host) name() string                       { return "CPU" }
+func (host) handle() *tutti.Device              { return nil }
 func (host) order(comm *tutti.Comm) *tutti.Comm { return comm }
 func (host) copy(dst, src tutti.Buffer) error   { return tutti.Copy(dst, src) }
 func (host) sync(context.Context) error         { return nil }

@@ -54,12 +54,6 @@ func (p *epPlan) report(c conditions) *epReport {
 // table starts every line but a result with #.
 func (r *epReport) table() string {
 	var text strings.Builder
-	when := func(condition bool, words string) string {
-		if condition {
-			return words
-		}
-		return ""
-	}
 	fmt.Fprintf(&text, "%s#\n# Algorithm %s, layout %s%s%s\n", r.heading(), r.Algorithm, r.Layout,
 		when(r.Alignment > 1, fmt.Sprint(", alignment ", r.Alignment)), when(r.Weighted, ", weighted"))
 	fmt.Fprintf(&text, "# %s%d tokens a rank, hidden %d, %s%s%s\n", when(r.Uneven, "Up to "), r.Tokens, r.Hidden, r.Type,

@@ -35,11 +35,11 @@ func (p *epPlan) runRank(ctx context.Context, st *station) (wrong int64, err err
 }
 
 func (w *epWorker) open(ctx context.Context) (err error) {
-	var device *tutti.Device
-	if g, ok := w.device.(*gpu); ok {
-		device = g.device
-	} else if w.conditions.CopyRate, err = w.hostCopyRate(ctx); err != nil {
-		return err
+	device := w.device.handle()
+	if device == nil {
+		if w.conditions.CopyRate, err = w.hostCopyRate(ctx); err != nil {
+			return err
+		}
 	}
 	if w.group, err = ep.NewGroup(ctx, w.device.order(w.comm), device, w.plan.config); err != nil {
 		return err

@@ -46,6 +46,7 @@ func openGPU(ctx context.Context, ordinal int, o *Options) (g *gpu, err error) {
 }
 
 func (g *gpu) name() string                       { return fmt.Sprintf("GPU %d, %s", g.device.Ordinal(), g.device.Name()) }
+func (g *gpu) handle() *tutti.Device              { return g.device }
 func (g *gpu) order(comm *tutti.Comm) *tutti.Comm { return comm.On(g.stream) }
 func (g *gpu) copy(dst, src tutti.Buffer) error   { return g.stream.Copy(dst, src) }
 func (g *gpu) sync(ctx context.Context) error     { return g.stream.Sync(ctx) }

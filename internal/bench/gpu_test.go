@@ -8,15 +8,15 @@ import (
 	"github.com/tutti/tutti"
 	"github.com/tutti/tutti/internal/cuda"
 	"github.com/tutti/tutti/internal/cuda/cudafake"
-	gpuruntime "github.com/tutti/tutti/internal/gpu"
 	"github.com/tutti/tutti/internal/gpu/kernels"
 	"github.com/tutti/tutti/internal/launch"
+	"github.com/tutti/tutti/internal/ranktest"
 )
 
 // simulateGPU gives the test a fake GPU, and returns a count of the launches of smallKernel.
 func simulateGPU(t *testing.T) *atomic.Int64 {
 	var ticks atomic.Int64
-	machine := cudafake.NewMachine(cudafake.Config{
+	machine := ranktest.NewMachine(cudafake.Config{
 		Kernel: func(name string, params []uint64, memory func(cuda.Ptr, uint64, bool) []byte) bool {
 			if name != "tick" {
 				return kernels.Emulate(name, params, memory)
@@ -26,8 +26,7 @@ func simulateGPU(t *testing.T) *atomic.Int64 {
 			return true
 		},
 	})
-	process := machine.NewProcess()
-	runtime := gpuruntime.NewRuntime(process, nil) // ranks in one process need no engine
+	process, runtime := machine.Start()
 	realDriver, realDevice, realBytes := loadDriver, openDevice, copyBytes
 	loadDriver = func() (cuda.Driver, error) { return process, nil }
 	openDevice = func(ordinal int) (*tutti.Device, error) {
@@ -37,10 +36,7 @@ func simulateGPU(t *testing.T) *atomic.Int64 {
 	copyBytes = 64 << 10
 	t.Cleanup(func() {
 		loadDriver, openDevice, copyBytes = realDriver, realDevice, realBytes
-		machine.Close()
-		if violations := machine.Violations(); len(violations) > 0 {
-			t.Error(violations)
-		}
+		machine.Finish(t)
 	})
 	return &ticks
 }

@@ -129,8 +129,6 @@ func (o *Options) check() error {
 		return errors.New("--interleave, --graph and --floor need a GPU; omit them, or --device cpu")
 	case !slices.Contains([]string{"auto", "shm", "tcp", "ucx"}, o.Transport):
 		return fmt.Errorf("unknown transport %q; give auto, shm, tcp or ucx", o.Transport)
-	case o.Window:
-		return errors.New("windows are not in this version; omit --window")
 	}
 	return nil
 }

@@ -15,6 +15,7 @@ type conditions struct {
 	Method     string   `json:"method"`
 	Interleave bool     `json:"interleave"`
 	Graph      bool     `json:"graph"`
+	Window     bool     `json:"window,omitempty"`
 	Members    []member `json:"devices"`
 	CopyRate   float64  `json:"copy_rate_gbs,omitempty"` // reads plus writes, of all GPUs in use
 }
@@ -104,11 +105,18 @@ func (csvFormat) begin(r *report) string {
 
 func (csvFormat) latest(r *report) string {
 	last := r.Results[len(r.Results)-1]
-	return fmt.Sprintf("tutti,%s,%d,%s,%d,%.3f%s\n", r.Transport, r.Ranks, last.Collective, last.Bytes,
+	return fmt.Sprintf("tutti%s,%s,%d,%s,%d,%.3f%s\n", when(r.Window, "-window"), r.Transport, r.Ranks, last.Collective, last.Bytes,
 		last.OutOfPlace.Micros, r.withFloor(",%.1f", last.Floor))
 }
 
 func (csvFormat) end(*report) string { return "" }
+
+func when(condition bool, words string) string {
+	if condition {
+		return words
+	}
+	return ""
+}
 
 // withFloor formats text that appears only when the floor was measured.
 func (c *conditions) withFloor(format string, args ...any) string {
@@ -129,12 +137,7 @@ func (c *conditions) heading() string {
 		kind = "goroutines"
 	}
 	text := fmt.Sprintf("# tutti bench: ranks %d (%s), device %s, transport %s", c.Ranks, kind, c.Device, c.Transport)
-	if c.Interleave {
-		text += ", a small kernel before each call"
-	}
-	if c.Graph {
-		text += ", replayed from a graph"
-	}
+	text += when(c.Window, ", buffers in windows") + when(c.Interleave, ", a small kernel before each call") + when(c.Graph, ", replayed from a graph")
 	text += "\n# Time: " + c.Method + "\n#\n# Using devices\n"
 	for _, m := range c.Members {
 		text += fmt.Sprintf("#  Rank %2d Pid %6d on %s\n", m.Rank, m.PID, m.Device)

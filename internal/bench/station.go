@@ -52,7 +52,7 @@ func (st *station) open(ctx context.Context) error {
 	}
 	st.conditions = conditions{
 		Ranks: s.Ranks, Threads: s.Threads, Device: "cpu", Transport: "shm", Method: s.method().String(),
-		Interleave: s.Interleave, Graph: s.Graph,
+		Interleave: s.Interleave, Graph: s.Graph, Window: s.Window,
 	}
 	if s.gpus > 0 {
 		if err := st.useGPU(ctx); err != nil {

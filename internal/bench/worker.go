@@ -13,15 +13,16 @@ type worker struct {
 	*station
 	plan    *plan
 	in, out memory
+	windows []*windowed // behind those, with --window
 	report  report
 }
 
 func (p *plan) runRank(ctx context.Context, st *station) (wrong int64, err error) {
 	w := &worker{station: st, plan: p, report: report{conditions: st.conditions, Validated: p.Checks > 0}}
-	if w.in, err = w.device.allocate(p.bufferBytes()); err != nil {
+	if w.in, err = w.allocate(ctx, p.bufferBytes()); err != nil {
 		return 0, err
 	}
-	if w.out, err = w.device.allocate(p.bufferBytes()); err != nil {
+	if w.out, err = w.allocate(ctx, p.bufferBytes()); err != nil {
 		return 0, err
 	}
 	if err := w.print(format.begin); err != nil {
@@ -29,6 +30,11 @@ func (p *plan) runRank(ctx context.Context, st *station) (wrong int64, err error
 	}
 	for _, s := range p.series() {
 		if err := w.sweep(ctx, s); err != nil {
+			return 0, err
+		}
+	}
+	for _, window := range w.windows {
+		if err := window.close(); err != nil {
 			return 0, err
 		}
 	}
