@@ -22,3 +22,7 @@ func copyStreamingAVX2(_, _ unsafe.Pointer, _ int, _ uintptr) { panic(noAVX2) }
 
 func weightedSumAVX2(unsafe.Pointer, bool, dtype.Type, []Term, int, bool) { panic(noAVX2) }
 func quantizeAVX2(_, _, _ unsafe.Pointer, _, _ dtype.Type, _ int, _ bool) { panic(noAVX2) }
+
+func hasFMA() bool                                    { return false }
+func (*Block) attendAVX2(_ []Softmax, _, _ []float32) { panic(noAVX2) }
+func blendAVX2(*blendSpan)                            { panic(noAVX2) }

@@ -385,3 +385,81 @@ func quantizeBFloat16ToE4M3(s *quantizeSpan)
 
 //go:noescape
 func quantizeBFloat16ToE5M2(s *quantizeSpan)
+
+//go:noescape
+func weigh(s *Block)
+
+//go:noescape
+func blendAVX2(s *blendSpan)
+
+//go:noescape
+func scoreFloat32x1(s *Block)
+
+//go:noescape
+func gatherFloat32x1(s *Block)
+
+//go:noescape
+func scoreFloat32x2(s *Block)
+
+//go:noescape
+func gatherFloat32x2(s *Block)
+
+//go:noescape
+func scoreFloat32x3(s *Block)
+
+//go:noescape
+func gatherFloat32x3(s *Block)
+
+//go:noescape
+func scoreFloat32x4(s *Block)
+
+//go:noescape
+func gatherFloat32x4(s *Block)
+
+//go:noescape
+func scoreFloat16x1(s *Block)
+
+//go:noescape
+func gatherFloat16x1(s *Block)
+
+//go:noescape
+func scoreFloat16x2(s *Block)
+
+//go:noescape
+func gatherFloat16x2(s *Block)
+
+//go:noescape
+func scoreFloat16x3(s *Block)
+
+//go:noescape
+func gatherFloat16x3(s *Block)
+
+//go:noescape
+func scoreFloat16x4(s *Block)
+
+//go:noescape
+func gatherFloat16x4(s *Block)
+
+//go:noescape
+func scoreBFloat16x1(s *Block)
+
+//go:noescape
+func gatherBFloat16x1(s *Block)
+
+//go:noescape
+func scoreBFloat16x2(s *Block)
+
+//go:noescape
+func gatherBFloat16x2(s *Block)
+
+//go:noescape
+func scoreBFloat16x3(s *Block)
+
+//go:noescape
+func gatherBFloat16x3(s *Block)
+
+//go:noescape
+func scoreBFloat16x4(s *Block)
+
+//go:noescape
+func gatherBFloat16x4(s *Block)

@@ -52,16 +52,13 @@ func (t *total) reset() {
 	clear(t.outputs)
 }
 
-func (t *total) add(p *partial) {
+func (t *total) add(k *simd.Kernels, p *partial) {
 	size := len(t.outputs) / len(t.sums)
 	for head := range p.heads {
 		greatest := max(t.greatest[head], p.heads[head].Max)
 		old, added := decay(float64(t.greatest[head]), float64(greatest)), decay(float64(p.heads[head].Max), float64(greatest))
 		t.greatest[head], t.sums[head] = greatest, t.sums[head]*old+p.heads[head].Sum()*added
-		output := t.outputs[head*size:][:size]
-		for i, x := range p.outputs[head*size:][:size] {
-			output[i] = output[i]*old + float64(x)*added
-		}
+		k.Blend(t.outputs[head*size:][:size], old, p.outputs[head*size:], added)
 	}
 }
 

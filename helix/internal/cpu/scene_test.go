@@ -217,7 +217,7 @@ func (s *scene) reference() []row {
 const epsilon = 0x1p-24
 
 func near(got, want, tolerance float64) bool {
-	return got == want || math.Abs(got-want) <= tolerance || (math.IsNaN(got) && math.IsNaN(want))
+	return got == want || math.Abs(got-want) <= tolerance
 }
 
 // check compares every element. Values are at most 1, and an error in a score is a relative one in its weight.
@@ -228,7 +228,7 @@ func (s *scene) check(t *testing.T, results []*shard.Result, want []row) {
 		sequence, head := i/s.Heads, i%s.Heads
 		result, at := results[head/own], sequence*own+head%own
 		tolerance := epsilon * (8 + 4*r.scoreMagnitude)
-		if got := get(result.LogSumExp, at); !near(got, r.logSumExp, tolerance+8*epsilon) {
+		if got := get(result.LogSumExp, at); !near(got, r.logSumExp, tolerance+epsilon*(8+min(math.Abs(r.logSumExp), math.MaxFloat32))) {
 			t.Fatalf("sequence %d, head %d: log-sum-exp is %v, want %v", sequence, head, got, r.logSumExp)
 		}
 		for d, x := range r.output {

@@ -62,7 +62,7 @@ type team struct {
 func newTeam(g *shard.Geometry, k *simd.Kernels, threads int) *team {
 	t := &team{g: g, job: job{held: make([]int, g.MaxBatch)}, caller: newWorker(g, k), helpers: threads - 1, total: newTotal(g)}
 	t.invited.L, t.progressed.L = &t.mu, &t.mu
-	for range 1 + slotsPerThread*t.helpers {
+	for range 2 + slotsPerThread*t.helpers {
 		t.slots = append(t.slots, slot{partial: newPartial(g)})
 	}
 	for range t.helpers {
@@ -119,25 +119,38 @@ func (t *team) help(w *worker) {
 // work attends to chunks until all are taken. It holds mu, except while it computes.
 func (t *team) work(w *worker) {
 	for t.left > 0 {
-		if t.taken == t.retired+len(t.slots) {
-			t.progressed.Wait()
-			continue
-		}
 		s := t.take()
-		t.mu.Unlock()
-		w.attend(&t.job, s.chunk, &s.partial)
-		if t.isWhole(s.chunk) {
-			s.send(&t.job.out, s.sequence)
+		if s == nil {
+			t.progressed.Wait()
 		}
-		t.mu.Lock()
-		s.done = true
-		t.retire()
+		for s != nil {
+			t.mu.Unlock()
+			following := w.attend(&t.job, s, t.reserve)
+			if t.isWhole(s.chunk) {
+				s.send(&t.job.out, s.sequence)
+			}
+			t.mu.Lock()
+			s.done = true
+			t.retire()
+			s = following
+		}
 	}
+}
+
+// reserve is take for a thread that does not hold mu.
+func (t *team) reserve() *slot {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.take()
 }
 
 func (t *team) isWhole(c chunk) bool { return c.end-c.begin == t.job.held[c.sequence] }
 
+// take returns the next chunk in its slot, or nil if either is lacking.
 func (t *team) take() *slot {
+	if t.left == 0 || t.taken == t.retired+len(t.slots) {
+		return nil
+	}
 	s, held := &t.slots[t.taken%len(t.slots)], t.job.held[t.next.sequence]
 	t.next.end = min(t.next.begin+chunkTokens(held), held)
 	s.chunk = t.next
@@ -171,7 +184,7 @@ func (t *team) addUp(s *slot) {
 	if s.begin == 0 {
 		t.total.reset()
 	}
-	t.total.add(&s.partial)
+	t.total.add(t.caller.simd, &s.partial)
 	if s.end == t.job.held[s.sequence] {
 		t.total.send(&t.job.out, s.sequence)
 	}

@@ -61,6 +61,15 @@ func generate(dir string) error {
 	}
 
 	f = newFile()
+	declarations = append(declarations, emitWeigh(f), emitBlend(f))
+	for _, t := range []format{float32Format, float16Format, bfloat16Format} {
+		declarations = append(declarations, emitTiles(f, t)...)
+	}
+	if err := write("gen_attend_amd64.s", f.render); err != nil {
+		return err
+	}
+
+	f = newFile()
 	emitCopy(f, "copyAVX2", false)
 	emitCopy(f, "copyStreamingAVX2", true)
 	emitUnfencedCopy(f)
