@@ -149,6 +149,23 @@ func TestBadBuffersAreRefused(t *testing.T) {
 	})
 }
 
+func TestALeaseServesUntilItsScopeEnds(t *testing.T) {
+	worlds.Each(t, with(kernelWorlds, fakeProcesses, cardProcesses), 2, func(r *rank) {
+		pool := must(r.NewPool(r.Ctx, r.Device, 1<<22))(r)
+		for _, medium := range media(r) {
+			l := newLayer(r, r.Comm, small(2, 9, 5), medium)
+			r.OK(pool.Scope(l.stream, func(s tutti.Scope) error {
+				l.out.Output = must(s.Take(r.Ctx, l.p.Type, l.out.Output.Len()))(r).Buffer()
+				l.verify(l.attend())
+				return nil
+			}))
+			failsWith[*tutti.LeaseError](r, l.attend(), "check_test.go")
+			l.close()
+		}
+		r.OK(pool.Close())
+	})
+}
+
 func TestFreedGPUMemoryIsRefused(t *testing.T) {
 	worlds.Each(t, []world{fakeGoroutines, cardGoroutines}, 1, func(r *rank) {
 		l := newLayer(r, r.Comm, small(1, 9), helix.Auto)

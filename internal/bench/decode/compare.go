@@ -26,8 +26,8 @@ func rounding(t tutti.Type) (relative, absolute float64) {
 //     unit of the sum of the terms' magnitudes; so √n of those cover them, and the subtraction of the
 //     maximum. An error e in every score moves the logarithm by at most e, and an output by 2e.
 //   - The sums over tokens are in float32 too, which gives √tokens units, and a few for exp and the merge.
-//   - Tensor cores round each probability to the element type before they multiply. The errors are
-//     independent and their deviation is below 1/√3 units, so 4 units of the spread are 7 deviations.
+//   - Tensor cores multiply numbers of the element type, so a kernel may round each probability to that. The errors
+//     are independent and their deviation is below 1/√3 units, so 4 units of the spread are 7 deviations.
 //     They cannot exceed one unit in all. In float16, small probabilities are subnormal.
 func (r *Row) tolerance(probabilities tutti.Type) (logarithm, output float64) {
 	single, _ := rounding(tutti.TypeFloat32)
@@ -39,7 +39,7 @@ func (r *Row) tolerance(probabilities tutti.Type) (logarithm, output float64) {
 }
 
 // Compare returns an error for the first element of a result that is not that of the rows, within what the types
-// explain. probabilities is the type to which the kernel rounds those: the cache's on a GPU, and float32 on the host.
+// explain. probabilities is the type to which the kernel may round those: the cache's on a GPU, and float32 on the host.
 // The result may be on a GPU whose work on it has ended.
 func Compare(got helix.Result, want []Row, probabilities tutti.Type) error {
 	if len(want) == 0 && got.Output.Len() == 0 {
