@@ -46,8 +46,12 @@ func (d *round) verify(r *rank, got []byte) {
 // runRounds makes the calls one by one, as one group, or all started and then waited for in reverse.
 // Each rank chooses for itself.
 func runRounds(r *rank, rounds, maxBytes int) {
-	a := r.arena(roundBytes(r.Size(), maxBytes))
+	runRoundsIn(r.arena(roundBytes(r.Size(), maxBytes)), rounds, maxBytes)
+}
+
+func runRoundsIn(a arena, rounds, maxBytes int) {
 	defer a.free()
+	r := a.r
 	style := rand.New(rand.NewPCG(uint64(r.Rank()), 1))
 	for number := range rounds {
 		d := newRound(r, number+r.Size()*1000, maxBytes, r.Comm)

@@ -21,6 +21,7 @@ func WithCacheSize(n int) Option         { return Option{func(o *options) { o.Ca
 
 // Inner returns what a Device wraps.
 func (d *Device) Inner() *gpu.Device { return d.inner() }
+func (s *Stream) Inner() *gpu.Stream { return s.inner() }
 
 // WithDeadlock, WithDumps and WithDebug stand for their variables too.
 func WithDeadlock(mode string) Option { return Option{func(o *options) { o.Deadlock = mode }} }

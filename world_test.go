@@ -97,16 +97,19 @@ func each(t *testing.T, worlds []world, size int, body func(r *rank), opts ...tu
 
 // run may be called once in a test, and nothing that follows it may depend on body.
 func (w world) run(t *testing.T, size int, body func(r *rank), opts ...tutti.Option) {
-	if _, err := tutti.DeviceCount(); w.card && err != nil {
-		t.Skip("needs a GPU:", err)
-	}
-	if w.layout != "" {
+	if w.skipWithoutGPU(t); w.layout != "" {
 		opts = append(opts, tutti.WithGPULayout(w.layout))
 	}
 	if w.processes {
 		ranktest.InProcesses(t, size, func(index int) { (&rank{TB: t, world: w, index: index}).live(body, opts) })
 	} else {
 		w.runGoroutines(t, size, body, opts)
+	}
+}
+
+func (w world) skipWithoutGPU(t testing.TB) {
+	if _, err := tutti.DeviceCount(); w.card && err != nil {
+		t.Skip("needs a GPU:", err)
 	}
 }
 
@@ -126,7 +129,7 @@ func (r *rank) live(body func(r *rank), opts []tutti.Option) {
 	r.ok(r.Close())
 }
 
-func (w world) runGoroutines(t *testing.T, size int, body func(r *rank), opts []tutti.Option) {
+func (w world) runGoroutines(t testing.TB, size int, body func(r *rank), opts []tutti.Option) {
 	ranks := make([]*rank, size)
 	for i := range ranks {
 		ranks[i] = &rank{TB: t, world: w, index: i}
@@ -148,7 +151,7 @@ func (w world) runGoroutines(t *testing.T, size int, body func(r *rank), opts []
 var simulating sync.Mutex
 
 // simulate gives the ranks devices on a fake machine, whose engine is a goroutine.
-func simulate(t *testing.T, cfg cudafake.Config, ranks []*rank, perProcess int) (stop func()) {
+func simulate(t testing.TB, cfg cudafake.Config, ranks []*rank, perProcess int) (stop func()) {
 	simulating.Lock()
 	cfg.Kernel = emulate
 	machine := ranktest.NewMachine(cfg)

@@ -82,6 +82,8 @@ func placeOf(d *gpu.Device) string {
 func (c *checker) kind(name string, b *call.Buffer, t dtype.Type) bool {
 	switch d, _ := b.Device.(*gpu.Device); {
 	case c.err != nil:
+	case b.Loan != nil && !b.Current():
+		c.err = b.Usable(c.step.Purpose.String())
 	case !b.Given:
 		c.refuse(fmt.Sprintf("pass a buffer of %v, even an empty one", t), "%s is the zero Buffer", name)
 	case b.Type != t:

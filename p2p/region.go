@@ -47,6 +47,9 @@ func (e *Endpoint) Register(b tutti.Buffer) (*Region, error) { return e.register
 // register leaves GPU memory in the cache after the region's end, unless it is explicit.
 func (e *Endpoint) register(op string, b tutti.Buffer, explicit bool) (*Region, error) {
 	r := e.newRegion(b)
+	if err := r.buffer.Usable("p2p." + op); err != nil {
+		return nil, err
+	}
 	switch d, _ := r.buffer.Device.(*gpu.Device); {
 	case !r.buffer.Given:
 		return nil, refuse(op, "pass a buffer, even an empty one", "the buffer is the zero Buffer")

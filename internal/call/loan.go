@@ -74,25 +74,28 @@ func (b *Buffer) Current() bool {
 	return b.Serial&1 == 1 && b.Serial == uint32(b.Loan.term.Load()>>serialShift)
 }
 
-// Buffers yields those that the call was given.
-func (c *Call) Buffers(yield func(*Buffer) bool) {
-	if (c.Dst.Given && !yield(&c.Dst)) || (c.Src.Given && !yield(&c.Src)) {
-		return
+// NumBuffers returns the bound of BufferAt. An iterator would move every call to the heap.
+func (c *Call) NumBuffers() int { return 2 + len(c.Dsts) + len(c.Srcs) }
+
+// BufferAt returns one of the call's buffers, which may be the zero Buffer.
+func (c *Call) BufferAt(i int) *Buffer {
+	switch {
+	case i == 0:
+		return &c.Dst
+	case i == 1:
+		return &c.Src
+	case i-2 < len(c.Dsts):
+		return &c.Dsts[i-2]
 	}
-	for _, list := range [...][]Buffer{c.Dsts, c.Srcs} {
-		for i := range list {
-			if list[i].Given && !yield(&list[i]) {
-				return
-			}
-		}
-	}
+	return &c.Srcs[i-2-len(c.Dsts)]
 }
 
 // Borrow holds the loans of a checked call on a communicator until Return, unless it refuses the call.
 // In the collectives whose ranks all give the same buffers, it signs the call with their stamps.
 func (c *Call) Borrow(comm uint64) error {
 	var stamp uint16
-	for b := range c.Buffers {
+	for i := range c.NumBuffers() {
+		b := c.BufferAt(i)
 		if err := b.Usable(c.Signature.Name()); err != nil {
 			return err
 		}
@@ -111,8 +114,8 @@ func (c *Call) Borrow(comm uint64) error {
 func (c *Call) Return() { c.countBorrows(-1) }
 
 func (c *Call) countBorrows(change int32) {
-	for b := range c.Buffers {
-		if b.Loan != nil {
+	for i := range c.NumBuffers() {
+		if b := c.BufferAt(i); b.Loan != nil {
 			b.Loan.Hold(change)
 		}
 	}

@@ -81,7 +81,8 @@ func (c *Comm) findLoans(k *call.Call) (found bool) {
 	if len(loans)+len(k.Dsts)+len(k.Srcs) == 0 {
 		return k.Dst.Loan != nil || k.Src.Loan != nil
 	}
-	for b := range k.Buffers {
+	for n := range k.NumBuffers() {
+		b := k.BufferAt(n)
 		if b.Loan == nil && b.Count > 0 {
 			i, _ := slices.BinarySearchFunc(loans, b.Start()+1, func(l *call.Loan, at uint64) int { return cmp.Compare(l.Memory.Start(), at) })
 			if i > 0 && holds(&loans[i-1].Memory, b) {

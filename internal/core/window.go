@@ -140,7 +140,7 @@ func (w *Window) share(ctx context.Context, op string, nbytes int) error {
 	if err != nil {
 		return err
 	}
-	if place == 0 && problem == nil {
+	if place == 0 && !slices.Contains(tickets, 0) { // a rank without a ticket has the better story to tell
 		problem = post(shape, local, tickets)
 	}
 	if err := c.Vote(ctx, op, noRoom(op, problem)); err != nil {

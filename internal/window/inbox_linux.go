@@ -28,16 +28,17 @@ func newSocket() (int, error) {
 	return socket, os.NewSyscallError("socket", err)
 }
 
-// NewInbox returns one that must be closed.
+// NewInbox returns one that must be closed. After an error its ticket is zero.
 func NewInbox() (in Inbox, err error) {
 	_ = binary.Read(rand.Reader, binary.LittleEndian, &in.Ticket)
 	if in.socket, err = newSocket(); err != nil {
-		return in, err
+		return Inbox{}, err
 	}
 	if err = unix.Bind(in.socket, in.address()); err != nil {
 		in.Close()
+		return Inbox{}, os.NewSyscallError("bind", err)
 	}
-	return in, os.NewSyscallError("bind", err)
+	return in, nil
 }
 
 // Send puts a copy of a descriptor in the ticket's inbox.

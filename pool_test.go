@@ -1,0 +1,431 @@
+package tutti_test
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/tutti/tutti"
+	"github.com/tutti/tutti/internal/cuda/cudafake"
+)
+
+var poolWorlds = []world{hostGoroutines, hostProcesses, spanUneven, fakeGoroutines, fakeProcesses, cardGoroutines, cardProcesses}
+
+const page = 4 << 10
+
+// A lender is a rank with a pool and, on a GPU, a stream.
+type lender struct {
+	*rank
+	pool   *tutti.Pool
+	stream *tutti.Stream
+}
+
+func (r *rank) lender(limit int) lender {
+	l := lender{rank: r, pool: must(r.NewPool(r.ctx, r.dev, limit))(r)}
+	if r.dev != nil {
+		l.stream = r.stream()
+	}
+	return l
+}
+
+func (l lender) begin() tutti.Scope { return l.pool.Begin(l.stream) }
+
+func (l lender) take(s tutti.Scope, nbytes int) tutti.Lease {
+	l.Helper()
+	return must(s.Take(l.ctx, tutti.TypeInt32, nbytes/4))(l)
+}
+
+// sum makes an all-reduce in a lease, and checks its result if it has one.
+func (l lender) sum(lease tutti.Lease) error {
+	l.Helper()
+	b := lease.Buffer()
+	l.ok(tutti.Copy(b, tutti.Host(slices.Repeat([]int32{int32(l.index + 1)}, b.Len()))))
+	err := l.On(l.stream).AllReduce(l.ctx, b, b, tutti.Sum)
+	if l.stream != nil {
+		err = l.settle(l.stream, err)
+	}
+	if err == nil {
+		holds(l.rank, b, slices.Repeat([]int32{int32(l.Size() * (l.Size() + 1) / 2)}, b.Len())...)
+	}
+	return err
+}
+
+func (l lender) has(want tutti.PoolStats) {
+	l.Helper()
+	equal(l, "the statistics", l.pool.Stats(), want)
+}
+
+// lineAbove names the line before its caller's as errors do.
+func lineAbove() string {
+	_, file, line, _ := runtime.Caller(1)
+	return fmt.Sprintf("%s:%d", file, line-1)
+}
+
+func TestAPoolLendsTheSmallestWindowThatFits(t *testing.T) {
+	each(t, poolWorlds, 3, func(r *rank) {
+		l := r.lender(1 << 20)
+		var addresses []uintptr
+		r.ok(l.pool.Scope(l.stream, func(s tutti.Scope) error {
+			for _, pages := range []int{8, 2, 4, 2} {
+				lease := l.take(s, pages*page)
+				addresses = append(addresses, lease.Buffer().Pointer())
+				r.ok(l.sum(lease))
+			}
+			return nil
+		}))
+		s := l.begin()
+		for _, c := range []struct{ nbytes, window int }{{2*page + 4, 2}, {0, 1}, {4, 3}, {4, 0}} {
+			lease := l.take(s, c.nbytes)
+			equal(r, "the window", slices.Index(addresses, lease.Buffer().Pointer()), c.window)
+			equal(r, "the length", lease.Buffer().Len(), c.nbytes/4)
+			r.ok(l.sum(lease))
+		}
+		l.has(tutti.PoolStats{Hits: 4, Misses: 4, Bytes: 16 * page, Leased: 4})
+		r.ok(errors.Join(s.End(nil), l.pool.Close()))
+		l.has(tutti.PoolStats{Hits: 4, Misses: 4})
+	})
+}
+
+func TestAPoolKeepsToItsLimit(t *testing.T) {
+	each(t, poolWorlds, 2, func(r *rank) {
+		l := r.lender(4 * page)
+		s := l.begin()
+		small, large, extra := l.take(s, page), l.take(s, 3*page), l.take(s, 2*page)
+		equal(r, "which are windows", []bool{small.Pooled(), large.Pooled(), extra.Pooled()}, []bool{true, true, false})
+		r.ok(errors.Join(l.sum(extra), extra.Release(), small.Release()))
+		equal(r, "the warning", strings.Contains(r.log.String(), "its limit is reached"), r.index == 0)
+		equal(r, "a lease that no eviction makes room for", l.take(s, 2*page).Pooled(), false)
+		r.ok(large.Release())
+		r.ok(l.sum(l.take(s, 4*page)))
+		r.ok(s.End(nil))
+		l.has(tutti.PoolStats{Misses: 3, Fallbacks: 2, Evictions: 2, Bytes: 4 * page, Free: 1})
+	})
+}
+
+func TestAllRanksFallBackWhenOneCannotAllocate(t *testing.T) {
+	each(t, []world{hostProcesses}, 3, func(r *rank) {
+		l := r.lender(1 << 20)
+		s := l.begin()
+		restore := func() {}
+		if r.index == 1 {
+			restore = exhaustDescriptors(r)
+		}
+		lease := l.take(s, 2*page)
+		restore()
+		equal(r, "a window", lease.Pooled(), false)
+		r.ok(l.sum(lease))
+		equal(r, "the warning", strings.Contains(r.log.String(), "rank 1 refused its own call"), r.index == 0)
+		equal(r, "a window later", l.take(s, 2*page).Pooled(), true)
+		r.ok(s.End(nil))
+	})
+	tight := world{name: "fake-tight", fake: &cudafake.Config{GPUs: 2, PeerAccess: true, MemoryBytes: 64 << 20}, perFake: 1}
+	each(t, []world{tight}, 2, func(r *rank) {
+		l := r.lender(1 << 30)
+		hog := must(r.dev.Alloc(tutti.TypeUint8, r.index*40<<20))(r)
+		s := l.begin()
+		_, err := s.Take(r.ctx, tutti.TypeUint8, 32<<20)
+		failsWith[error](r, err, "allocating 33554432 bytes")
+		r.ok(r.dev.Free(hog))
+		r.ok(errors.Join(l.sum(l.take(s, page)), s.End(nil)))
+		l.has(tutti.PoolStats{Misses: 1, Bytes: page, Free: 1})
+	})
+}
+
+func TestLeasesLeaveTheirScopes(t *testing.T) {
+	each(t, poolWorlds, 2, func(r *rank) {
+		l := r.lender(1 << 20)
+		var output tutti.Lease
+		var clone tutti.Buffer
+		r.ok(l.pool.Scope(l.stream, func(outer tutti.Scope) error {
+			r.ok(outer.Scope(func(inner tutti.Scope) error {
+				temporary := l.take(inner, page)
+				r.ok(l.sum(temporary))
+				output, clone = l.take(inner, page), must(temporary.Clone())(r)
+				return output.Escape()
+			}))
+			l.has(tutti.PoolStats{Misses: 2, Bytes: 2 * page, Free: 1, Leased: 1})
+			return errors.Join(l.sum(output), output.Escape())
+		}))
+		r.ok(l.pool.Scope(l.stream, func(next tutti.Scope) error {
+			r.ok(tutti.Copy(l.take(next, page).Buffer().Slice(0, 1), tutti.Host([]int32{-1})))
+			return errors.Join(next.Adopt(output), l.sum(output))
+		}))
+		l.has(tutti.PoolStats{Hits: 1, Misses: 2, Bytes: 2 * page, Free: 2})
+		r.ok(l.pool.Close())
+		holds(r, clone, slices.Repeat([]int32{3}, page/4)...)
+	})
+}
+
+func TestAFailedScopeQuarantinesItsLeases(t *testing.T) {
+	each(t, poolWorlds, 2, func(r *rank) {
+		l, trouble := r.lender(1<<20), errors.New("trouble")
+		equal(r, "the error", l.pool.Scope(l.stream, func(s tutti.Scope) error {
+			r.ok(l.take(s, page).Escape())
+			l.take(s.Begin(), page)
+			return trouble
+		}), trouble)
+		func() {
+			defer func() { equal(r, "the panic", recover(), any(trouble)) }()
+			_ = l.pool.Scope(l.stream, func(s tutti.Scope) error {
+				l.take(s, page)
+				panic(trouble)
+			})
+		}()
+		r.ok(l.pool.Scope(l.stream, func(s tutti.Scope) error { return l.sum(l.take(s, page)) }))
+		l.has(tutti.PoolStats{Misses: 4, Bytes: 4 * page, Free: 1, Quarantined: 3})
+		r.ok(l.pool.Close())
+	})
+}
+
+func TestMisusedLeasesNameTheirOrigin(t *testing.T) {
+	each(t, []world{hostGoroutines, fakeProcesses, cardProcesses}, 2, func(r *rank) {
+		l, other := r.lender(1<<20), zeros[int32](r, 2)
+		s := l.begin()
+		lease, err := s.Take(r.ctx, tutti.TypeInt32, 4)
+		origin, stale := lineAbove(), lease.Buffer().Slice(1, 3)
+		group := r.Group().AllReduce(other, stale, tutti.Sum)
+		r.ok(errors.Join(err, group.Run(r.ctx), lease.Release()))
+		again := l.take(s, 16) // the same memory
+		r.ok(l.sum(again))
+		_, cloned := lease.Clone()
+		for _, err := range []error{
+			r.AllReduce(r.ctx, stale, other, tutti.Sum), group.Run(r.ctx), r.Send(r.ctx, stale, 0, 0), tutti.Copy(stale, other),
+			r.AllGatherV(r.ctx, []tutti.Buffer{stale.Slice(0, 1), stale.Slice(1, 2)}, other.Slice(0, 1)), lease.Escape(), s.Adopt(lease), cloned,
+		} {
+			equal(r, "Taken", failure[*tutti.LeaseError](r, err, "used after its release").Taken, origin)
+		}
+		failsWith[*tutti.LeaseError](r, lease.Release(), origin, "released already")
+		if r.dev == nil {
+			clear(tutti.HostSlice[int32](stale))
+		} else {
+			failsWith[*tutti.LeaseError](r, l.stream.Fill(stale, 0), origin)
+			stale.Pointer()
+		}
+		holds[int32](r, again.Buffer(), 3, 3, 3, 3)
+		address, slice := again.Buffer().Pointer(), []int32(nil)
+		if r.dev == nil {
+			slice = tutti.HostSlice[int32](again.Buffer())
+		}
+		failsWith[*tutti.LeaseError](r, s.End(nil), origin, "used after its release")
+		raw := tutti.Host(slice)
+		if r.dev != nil {
+			raw = must(r.dev.Wrap(address, tutti.TypeInt32, 4))(r)
+		}
+		failsWith[*tutti.LeaseError](r, r.AllReduce(r.ctx, raw, raw, tutti.Sum), "used after its release")
+		r.ok(r.Barrier(r.ctx))
+	})
+}
+
+func TestMisusedScopesAreErrors(t *testing.T) {
+	each(t, []world{hostGoroutines}, 1, func(r *rank) {
+		l := r.lender(1 << 20)
+		outer := l.pool.Begin(nil)
+		outerOrigin := lineAbove()
+		inner := outer.Begin()
+		innerOrigin := lineAbove()
+		_, err := inner.Take(r.ctx, tutti.TypeInt8, 1)
+		origin := lineAbove()
+		r.ok(err)
+		_, err = inner.Take(r.ctx, tutti.TypeInt8, -1)
+		failsWith[*tutti.ArgumentError](r, err, "-1 elements")
+		failsWith[*tutti.LeaseError](r, outer.End(nil), origin, innerOrigin, "left open")
+		reused := l.begin()
+		_, err = outer.Begin().Take(r.ctx, tutti.TypeInt8, 1)
+		failsWith[*tutti.ArgumentError](r, err, outerOrigin, "has ended")
+		failsWith[*tutti.ArgumentError](r, inner.End(nil), innerOrigin, "has ended")
+		failsWith[*tutti.ArgumentError](r, tutti.Scope{}.End(nil), "zero Scope")
+		failsWith[*tutti.ArgumentError](r, tutti.Lease{}.Release(), "zero Lease")
+		failsWith[*tutti.ArgumentError](r, r.lender(0).begin().Adopt(l.take(reused, 4)), "not of this scope's pool")
+		r.ok(errors.Join(reused.End(nil), l.pool.Close()))
+		_, err = l.begin().Take(r.ctx, tutti.TypeInt8, 1)
+		failsWith[*tutti.ArgumentError](r, err, "pool is closed")
+		_, err = r.NewPool(r.ctx, nil, -1)
+		failsWith[*tutti.ArgumentError](r, err, "-1 bytes")
+	})
+	each(t, []world{fakeGoroutines}, 1, func(r *rank) {
+		failsWith[*tutti.ArgumentError](r, r.lender(0).pool.Begin(nil).End(nil), "stream is nil")
+	})
+}
+
+func TestALeaseInUseIsNotLentAgain(t *testing.T) {
+	each(t, []world{hostGoroutines}, 2, func(r *rank) {
+		l, token := r.lender(1<<20), zeros[int8](r, 1)
+		s := l.begin()
+		b := l.take(s, page).Buffer()
+		if r.index == 1 {
+			r.ok(errors.Join(r.Recv(r.ctx, token, 0, 0), r.AllReduce(r.ctx, b, b, tutti.Sum), s.End(nil)))
+			return
+		}
+		request := r.Group().AllReduce(b, b, tutti.Sum).Start(r.ctx)
+		failsWith[*tutti.LeaseError](r, s.End(nil), "still used by a call in progress")
+		l.has(tutti.PoolStats{Misses: 1, Bytes: page, Quarantined: 1})
+		r.ok(errors.Join(r.Send(r.ctx, token, 1, 0), request.Wait()))
+	})
+}
+
+func TestALeakIsAnErrorAndTheCollectorChangesNothing(t *testing.T) {
+	each(t, []world{hostGoroutines, fakeProcesses, cardProcesses}, 2, func(r *rank) {
+		l := r.lender(1 << 20)
+		_, err := l.begin().Take(r.ctx, tutti.TypeInt32, 1)
+		origin := lineAbove()
+		s := l.begin()
+		kept := l.take(s, 4)
+		r.ok(errors.Join(err, l.sum(kept)))
+		runtime.GC()
+		runtime.GC()
+		l.has(tutti.PoolStats{Misses: 2, Bytes: 2 * page, Leased: 2})
+		r.ok(r.Barrier(r.ctx))
+		failsWith[*tutti.LeaseError](r, choose(r.index == 0, r.Close, l.pool.Close)(), origin, "never released", "1 more")
+		holds[int32](r, kept.Buffer(), 3)
+		r.ok(s.End(nil))
+		l.has(tutti.PoolStats{Misses: 2, Bytes: page, Leased: 1})
+	})
+}
+
+func TestPoolsThatDriftApartGiveAnError(t *testing.T) {
+	drifts := map[string]func(l lender, s tutti.Scope){
+		"another window": func(l lender, s tutti.Scope) { l.take(s, page) },
+		"an allocation":  func(l lender, s tutti.Scope) { l.take(s, page); l.take(s, page) },
+		"a quarantine": func(l lender, s tutti.Scope) {
+			_ = s.Scope(func(s tutti.Scope) error { l.take(s, 4); return errors.ErrUnsupported })
+		},
+	}
+	for name, drift := range drifts {
+		t.Run(name, func(t *testing.T) {
+			each(t, poolWorlds, 3, func(r *rank) {
+				l := r.lender(1 << 20)
+				s := l.begin()
+				a, b := l.take(s, page), l.take(s, page)
+				r.ok(errors.Join(l.sum(a), a.Release(), b.Release()))
+				if r.index == 2 {
+					drift(l, s)
+				}
+				lease, err := s.Take(r.ctx, tutti.TypeInt32, page/4)
+				if err == nil {
+					err = l.sum(lease)
+				}
+				equal(r, "the odd ranks", failure[*tutti.MismatchError](r, s.End(err), "pools have drifted apart").Odd, []int{2})
+			})
+		})
+	}
+}
+
+// exhaustDescriptors keeps this process from opening any more.
+func exhaustDescriptors(r *rank) (restore func()) {
+	var limit unix.Rlimit
+	r.ok(unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
+	r.ok(unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Max: limit.Max}))
+	return func() { r.ok(unix.Setrlimit(unix.RLIMIT_NOFILE, &limit)) }
+}
+
+// Every live lease holds its own number, whatever is done with the others.
+func TestRandomScopesNeverShareMemory(t *testing.T) {
+	each(t, []world{hostGoroutines}, 2, func(r *rank) {
+		const limit = 24 * page
+		l, rng := r.lender(limit), rand.New(rand.NewPCG(8, 0))
+		var live []tutti.Lease
+		var play func(s tutti.Scope, depth int) error
+		play = func(s tutti.Scope, depth int) error {
+			first := len(live)
+			for range 6 {
+				switch n := rng.IntN(8); {
+				case n < 4:
+					live = append(live, l.take(s, 4+4*rng.IntN(page)))
+					b := live[len(live)-1].Buffer()
+					r.ok(tutti.Copy(b, tutti.Host(slices.Repeat([]int32{int32(len(live))}, b.Len()))))
+					r.ok(r.AllReduce(r.ctx, b, b, tutti.Max))
+				case n < 6 && depth < 3:
+					r.ok(s.Scope(func(inner tutti.Scope) error { return play(inner, depth+1) }))
+				case len(live) > first:
+					r.ok(live[len(live)-1].Release())
+					live = live[:len(live)-1]
+				}
+				for i, lease := range live {
+					values := tutti.HostSlice[int32](lease.Buffer())
+					equal(r, "a lease's ends", []int32{values[0], values[len(values)-1]}, []int32{int32(i + 1), int32(i + 1)})
+				}
+				stats := l.pool.Stats()
+				equal(r, "within the limit, with every lease counted", stats.Bytes <= limit && stats.Leased == len(live), true)
+			}
+			if depth > 0 && len(live) > first && rng.IntN(2) == 0 {
+				r.ok(live[first].Escape())
+				first++
+			}
+			live = live[:first]
+			return nil
+		}
+		for range 30 {
+			r.ok(l.pool.Scope(nil, func(s tutti.Scope) error { return play(s, 0) }))
+		}
+		stats := l.pool.Stats()
+		equal(r, "every way of lending was tried", min(stats.Hits, stats.Misses, stats.Fallbacks, stats.Evictions) > 0, true)
+	})
+}
+
+func TestLeasesDoNotAllocate(t *testing.T) {
+	if race {
+		t.Skip("pools allocate under the race detector")
+	}
+	each(t, []world{hostGoroutines, fakeGoroutines}, 1, func(r *rank) {
+		l := r.lender(1 << 20)
+		step := func() {
+			err := l.pool.Scope(l.stream, func(s tutti.Scope) error {
+				return s.Scope(func(inner tutti.Scope) error {
+					lease, err := inner.Take(r.ctx, tutti.TypeFloat32, 5000)
+					if err == nil && r.dev == nil {
+						err = r.AllReduce(r.ctx, lease.Buffer(), lease.Buffer(), tutti.Sum)
+					}
+					return errors.Join(err, lease.Escape())
+				})
+			})
+			if err != nil {
+				r.ok(err)
+			}
+		}
+		step()
+		equal(r, "allocations in a step", testing.AllocsPerRun(100, step), 0)
+	})
+}
+
+func BenchmarkLease(b *testing.B) {
+	for _, w := range []world{hostGoroutines, fakeGoroutines, cardGoroutines} {
+		for _, ownScope := range []bool{false, true} {
+			b.Run(fmt.Sprintf("%s/own-scope=%v", w.name, ownScope), func(b *testing.B) {
+				w.skipWithoutGPU(b)
+				w.runGoroutines(b, 1, func(r *rank) {
+					l := r.lender(1 << 30)
+					s := l.begin()
+					r.ok(s.Scope(func(s tutti.Scope) error { // so that there is a choice
+						for pages := range 32 {
+							l.take(s, pages*page)
+						}
+						return nil
+					}))
+					b.ReportAllocs()
+					for b.Loop() {
+						var err, ended error
+						if ownScope {
+							inner := l.begin()
+							_, err = inner.Take(r.ctx, tutti.TypeFloat32, 5000)
+							ended = inner.End(nil)
+						} else {
+							var lease tutti.Lease
+							lease, err = s.Take(r.ctx, tutti.TypeFloat32, 5000)
+							ended = lease.Release()
+						}
+						if err != nil || ended != nil {
+							stop(b, "%v, %v", err, ended)
+						}
+					}
+					r.ok(s.End(nil))
+				}, nil)
+			})
+		}
+	}
+}
