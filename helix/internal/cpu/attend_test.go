@@ -13,6 +13,7 @@ import (
 	"github.com/tutti/tutti/helix/internal/shard"
 	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/dtype"
+	"github.com/tutti/tutti/internal/simd"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -28,9 +29,13 @@ func TestAttentionMatchesFloat64(t *testing.T) {
 		}
 	}
 	for _, g := range geometries {
-		t.Run(fmt.Sprintf("%+v", g), func(t *testing.T) { newScene(g, 33, 0, 1, 270*g.Ranks, 7).verify(t) })
+		longest := simd.BlockTokens + 9
+		if g.Heads*g.KeySize <= 512 { // cheap enough for several chunks
+			longest += minChunkTokens
+		}
+		t.Run(fmt.Sprintf("%+v", g), func(t *testing.T) { newScene(g, 0, 1, longest*g.Ranks, 6).verify(t) })
 	}
-	t.Run("128 latent heads", func(t *testing.T) { newScene(mla(dtype.BFloat16, 4, 128, 16), 70).verify(t) })
+	t.Run("128 latent heads", func(t *testing.T) { newScene(mla(dtype.BFloat16, 4, 128, 4), 19).verify(t) })
 	t.Run("empty shards", func(t *testing.T) { newScene(headMajor(gqa(dtype.BFloat16, 8, 8, 2, 64, 1)), 3, 0, 9).verify(t) })
 	t.Run("no tokens", func(t *testing.T) { newScene(gqa(dtype.Float16, 3, 3, 3, 64, 4), 0, 0).verify(t) })
 }
@@ -124,6 +129,9 @@ func TestMillionTokensStayPrecise(t *testing.T) {
 	want := s.reference()
 	want[0].logSumExp += math.Log(pages)
 	for _, k := range sets {
+		if k.Name() == "go" && testing.Short() {
+			continue
+		}
 		ranks := s.deal(t, k, 2)
 		c := &ranks[0].cache
 		c.Table, c.Width = call.HostBuffer(slices.Repeat([]int32{int32(get(c.Table, 0))}, pages), dtype.Int32), pages

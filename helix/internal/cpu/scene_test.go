@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"bytes"
 	"math"
 	"math/rand/v2"
 	"testing"
@@ -18,10 +19,7 @@ var (
 
 // poisoned returns a buffer that is not aligned, and full of NaN or -1.
 func poisoned(t dtype.Type, count int) call.Buffer {
-	memory := make([]byte, count*t.Size()+2)
-	for i := range memory {
-		memory[i] = 0xff
-	}
+	memory := bytes.Repeat([]byte{0xff}, count*t.Size()+2)
 	return call.Buffer{Data: start(memory[1:]), Count: count, Type: t, Given: true}
 }
 
