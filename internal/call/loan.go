@@ -1,6 +1,10 @@
 package call
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+
+	"github.com/tutti/tutti/internal/dtype"
+)
 
 // A Loan is memory that is its user's only for a time: a window, or an entry of a pool. Buffers over it
 // carry the term in which they were made, so a late use is noticed even if the memory has been lent again.
@@ -28,13 +32,22 @@ type Site uint16
 // A term is a serial number, which is odd while the memory is lent, then a Site and a stamp.
 const serialShift, siteShift = 32, 16
 
-// Begin starts a term, and returns the whole memory for it. Collectives compare a stamp that is not 0.
-func (l *Loan) Begin(site Site, stamp uint16) Buffer {
-	term := (l.term.Load()>>serialShift+1)<<serialShift | uint64(site)<<siteShift | uint64(stamp)
-	l.term.Store(term)
-	b := l.Memory
-	b.Loan, b.Serial, b.Site = l, uint32(term>>serialShift), site
-	return b
+// Begin starts a term. Collectives compare a stamp that is not 0.
+func (l *Loan) Begin(site Site, stamp uint16) (serial uint32) {
+	serial = uint32(l.term.Load()>>serialShift) + 1
+	l.term.Store(uint64(serial)<<serialShift | uint64(site)<<siteShift | uint64(stamp))
+	return serial
+}
+
+// Buffer returns the start of the memory, for a term.
+func (l *Loan) Buffer(serial uint32, site Site, t dtype.Type, count int) Buffer {
+	m := &l.Memory
+	return Buffer{Data: m.Data, Addr: m.Addr, Device: m.Device, Count: count, Loan: l, Serial: serial, Site: site, Type: t, Given: true}
+}
+
+// Lasts reports whether a term is the current one.
+func (l *Loan) Lasts(serial uint32) bool {
+	return serial&1 == 1 && serial == uint32(l.term.Load()>>serialShift)
 }
 
 // End ends the term.
@@ -70,9 +83,7 @@ func (b *Buffer) Overdue(op string) bool {
 }
 
 // Current reports whether a buffer of a loan is still in its term.
-func (b *Buffer) Current() bool {
-	return b.Serial&1 == 1 && b.Serial == uint32(b.Loan.term.Load()>>serialShift)
-}
+func (b *Buffer) Current() bool { return b.Loan.Lasts(b.Serial) }
 
 // NumBuffers returns the bound of BufferAt. An iterator would move every call to the heap.
 func (c *Call) NumBuffers() int { return 2 + len(c.Dsts) + len(c.Srcs) }

@@ -17,7 +17,7 @@ import (
 func (c *Comm) WindowOver(ctx context.Context, op string, b call.Buffer) (*Window, error) {
 	w := c.numberWindow()
 	w.loan.Memory = b
-	w.buffer = w.loan.Begin(0, 0)
+	w.buffer = w.loan.Buffer(w.loan.Begin(0, 0), 0, b.Type, b.Count)
 	if err := w.Expose(ctx, op); err != nil {
 		return nil, err
 	}

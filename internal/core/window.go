@@ -55,8 +55,7 @@ func (c *Comm) NewWindow(ctx context.Context, d *gpu.Device, t dtype.Type, count
 	if err != nil {
 		return nil, err
 	}
-	w.buffer = w.loan.Begin(0, 0)
-	w.buffer.Type, w.buffer.Count = t, count
+	w.buffer = w.loan.Buffer(w.loan.Begin(0, 0), 0, t, count)
 	return w, nil
 }
 

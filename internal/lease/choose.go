@@ -14,48 +14,45 @@ import (
 // Sizes are rounded up to this, so that requests which differ by little share windows.
 const granuleBytes = 4 << 10
 
-func bySize(a, b *entry) int {
-	return cmp.Or(cmp.Compare(a.nbytes, b.nbytes), cmp.Compare(a.number, b.number))
-}
-
-// shelve puts an entry in a list that is ordered by size.
-func shelve(list *[]*entry, e *entry) {
-	i, _ := slices.BinarySearchFunc(*list, e, bySize)
-	*list = slices.Insert(*list, i, e)
-}
-
-// bestFit removes from such a list the smallest entry, and then the oldest, that is large enough and suits.
-func bestFit(list *[]*entry, nbytes int, suits func(*entry) bool) *entry {
-	i, _ := slices.BinarySearchFunc(*list, nbytes, func(e *entry, nbytes int) int { return cmp.Compare(e.nbytes, nbytes) })
-	for ; i < len(*list); i++ {
-		if e := (*list)[i]; suits(e) {
-			*list = slices.Delete(*list, i, i+1)
-			return e
+// firstOfSize returns the index of the first entry that has at least nbytes. A generic search would be a
+// third of the time of a lease.
+func (p *Pool) firstOfSize(nbytes int) int {
+	low, high := 0, len(p.entries)
+	for low < high {
+		if middle := (low + high) / 2; p.entries[middle].nbytes < nbytes {
+			low = middle + 1
+		} else {
+			high = middle
 		}
 	}
-	return nil
+	return low
 }
+
+func (e *entry) isFree() bool { return e.state == idle && len(e.owners) == 0 }
 
 // choose returns an entry that work on a stream, which goes into a graph if that is not nil, may use at once.
 func (p *Pool) choose(ctx context.Context, nbytes int, stream *gpu.Stream, graph owner) (*entry, error) {
-	if graph != nil {
-		if e := bestFit(&p.held, nbytes, func(e *entry) bool { return e.reusableIn == graph && e.stream == stream }); e != nil {
-			p.stats.Hits++
-			return e, nil
+	if graph == nil && len(p.owners) > 0 {
+		if err := p.reclaim(); err != nil {
+			return nil, err
 		}
-	} else if err := p.reclaim(); err != nil {
-		return nil, err
 	}
-	e := bestFit(&p.free, nbytes, func(e *entry) bool { return e.canPass(stream, graph) })
-	if e == nil {
-		return p.grow(ctx, max(nbytes+granuleBytes-1, granuleBytes)/granuleBytes*granuleBytes, graph == nil)
+	fitting := p.entries[p.firstOfSize(nbytes):]
+	if graph != nil {
+		for _, e := range fitting {
+			if e.state == idle && e.reusableIn == graph && e.stream == stream {
+				p.stats.Hits++
+				return e, nil
+			}
+		}
 	}
-	if err := e.pass(stream, graph); err != nil {
-		shelve(&p.free, e)
-		return nil, err
+	for _, e := range fitting {
+		if e.isFree() && (stream == nil || e.canPass(stream, graph)) {
+			p.stats.Hits++
+			return e, e.pass(stream, graph)
+		}
 	}
-	p.stats.Hits++
-	return e, nil
+	return p.grow(ctx, max(nbytes+granuleBytes-1, granuleBytes)/granuleBytes*granuleBytes, graph == nil)
 }
 
 // grow is the only collective among a pool's calls. Its barrier meets another call if some rank had no need to grow.
@@ -91,7 +88,7 @@ func (p *Pool) grow(ctx context.Context, nbytes int, mayEvict bool) (*entry, err
 		p.stats.Misses++
 		p.stats.Bytes += nbytes
 	}
-	e.number, p.entries = p.stats.Misses+p.stats.Fallbacks, append(p.entries, e)
+	e.number, p.entries = p.stats.Misses+p.stats.Fallbacks, slices.Insert(p.entries, p.firstOfSize(nbytes+1), e)
 	e.window.Loan().Lender = p
 	return e, nil
 }
@@ -109,38 +106,35 @@ func (p *Pool) fallBack(ctx context.Context, e *entry, reason string) (err error
 
 // makeRoom closes free windows, smallest first, if that is enough for a new one to stay within the limit.
 func (p *Pool) makeRoom(nbytes int) error {
-	excess, count := nbytes-(p.limit-p.stats.Bytes), 0
-	for ; excess > 0 && count < len(p.free); count++ {
-		excess -= p.free[count].nbytes
+	var doomed []*entry
+	excess := nbytes - (p.limit - p.stats.Bytes)
+	for _, e := range p.entries {
+		if excess > 0 && e.isFree() {
+			doomed, excess = append(doomed, e), excess-e.nbytes
+		}
 	}
 	if excess > 0 {
 		return nil
 	}
 	var err error
-	for _, e := range p.free[:count] {
+	for _, e := range doomed {
 		p.note(evicted, e, 0)
 		p.stats.Evictions++
 		err = cmp.Or(err, p.discard(e))
 	}
-	p.free = slices.Delete(p.free, 0, count)
 	return err
 }
 
-// putBack finds the place of an entry that no lease has.
+// putBack frees an entry that no lease has, unless it is to be lent again or a graph owns it.
 func (p *Pool) putBack(e *entry) error {
 	switch {
 	case p.closed && slices.ContainsFunc(e.owners, mustOutlive):
-	case len(e.owners) > 0 && !p.closed:
-		shelve(&p.held, e)
-		for _, o := range e.owners {
-			if !slices.Contains(p.owners, o) {
-				p.owners = append(p.owners, o)
-			}
-		}
-	case e.plain || p.closed:
+	case p.closed || (e.plain && len(e.owners) == 0):
 		return p.discard(e)
 	default:
-		shelve(&p.free, e)
+		for _, o := range e.owners {
+			include(&p.owners, o)
+		}
 	}
 	return nil
 }

@@ -85,6 +85,9 @@ func (c *custody) pass(stream *gpu.Stream, graph owner) error {
 	if graph != nil {
 		return nil
 	}
+	if len(c.behind) == 1 && c.behind[0] == stream {
+		return nil
+	}
 	for _, other := range c.behind {
 		if err := stream.Follow(other); err != nil {
 			return err
@@ -125,9 +128,11 @@ func (p *Pool) reclaim() (err error) {
 	if !slices.ContainsFunc(p.owners, func(o owner) bool { return !isOpen(o) }) {
 		return nil
 	}
-	held := p.held
-	p.held, p.owners = nil, nil
-	for _, e := range held {
+	p.owners = nil
+	for _, e := range slices.Clone(p.entries) {
+		if e.state != idle {
+			continue
+		}
 		e.owners = slices.DeleteFunc(e.owners, func(o owner) bool {
 			last, ended := o.Ended()
 			if ended && last != nil {

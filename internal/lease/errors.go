@@ -32,7 +32,7 @@ func (p *Pool) takeMisuse() error {
 
 func (p *Pool) stillInUse(op string, e *entry) error {
 	return &fault.LeaseError{
-		Op: op, Taken: p.sites.name(e.term.Site), Problem: "is still used by a call in progress, so it is quarantined",
+		Op: op, Taken: p.sites.name(e.site), Problem: "is still used by a call in progress, so it is quarantined",
 		Remedy: "wait for that call before the release",
 	}
 }
@@ -42,8 +42,9 @@ func (p *Pool) leak(entries []*entry) error {
 	if len(entries) == 0 {
 		return nil
 	}
+	slices.SortFunc(entries, func(a, b *entry) int { return cmp.Compare(a.number, b.number) })
 	err := &fault.LeaseError{
-		Op: "Pool.Close", Taken: p.sites.name(entries[0].term.Site), Problem: "was never released",
+		Op: "Pool.Close", Taken: p.sites.name(entries[0].site), Problem: "was never released",
 		Remedy: "end every scope, and release what escapes from the outermost",
 	}
 	if entries[0].state != leased {
@@ -51,7 +52,7 @@ func (p *Pool) leak(entries []*entry) error {
 	}
 	var others []string
 	for _, e := range entries[1:] {
-		if name := p.sites.name(e.term.Site); len(others) < 4 && !slices.Contains(others, name) {
+		if name := p.sites.name(e.site); len(others) < 4 && !slices.Contains(others, name) {
 			others = append(others, name)
 		}
 	}
@@ -68,7 +69,7 @@ func (p *Pool) scopeLeftOpen(inner *frame) error {
 		return &fault.ArgumentError{Op: op, Problem: scope + " is still open", Remedy: remedy}
 	}
 	return &fault.LeaseError{
-		Op: op, Taken: p.sites.name(inner.entries[0].term.Site), Problem: "is quarantined, since " + scope + " was left open", Remedy: remedy,
+		Op: op, Taken: p.sites.name(inner.entries[0].site), Problem: "is quarantined, since " + scope + " was left open", Remedy: remedy,
 	}
 }
 

@@ -5,17 +5,28 @@ import (
 	"slices"
 
 	"github.com/tutti/tutti/internal/call"
+	"github.com/tutti/tutti/internal/dtype"
 	"github.com/tutti/tutti/internal/gpu"
 )
 
 // A Lease is one term of an entry. It is a value, and all its copies end together.
 type Lease struct {
 	entry  *entry
-	buffer call.Buffer
+	count  int
+	serial uint32
+	site   call.Site
+	t      dtype.Type
 }
 
 // Buffer returns the memory, which calls refuse once the term is over.
-func (l Lease) Buffer() call.Buffer { return l.buffer }
+func (l Lease) Buffer() call.Buffer {
+	if l.entry == nil {
+		return call.Buffer{}
+	}
+	return l.entry.window.Loan().Buffer(l.serial, l.site, l.t, l.count)
+}
+
+func (l Lease) current() bool { return l.entry.window.Loan().Lasts(l.serial) }
 
 // Pooled reports whether the memory is a window.
 func (l Lease) Pooled() bool { return l.entry != nil && !l.entry.plain }
@@ -26,9 +37,9 @@ func (l Lease) lock(op string) (*Pool, error) {
 		return nil, noLease(op)
 	}
 	p := l.entry.pool
-	if p.mu.Lock(); !l.buffer.Current() {
+	if p.mu.Lock(); !l.current() {
 		p.mu.Unlock()
-		return nil, p.Expired(op, l.buffer.Site)
+		return nil, p.Expired(op, l.site)
 	}
 	return p, nil
 }
@@ -86,7 +97,7 @@ func (l Lease) Clone() (call.Buffer, error) {
 		return call.Buffer{}, err
 	}
 	defer p.mu.Unlock()
-	src := l.buffer
+	src := l.Buffer()
 	if p.device == nil {
 		clone := call.HostBuffer(make([]byte, src.Bytes()), src.Type)
 		clone.Count = src.Count

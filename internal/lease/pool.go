@@ -39,10 +39,8 @@ type Pool struct {
 	history uint64
 	stats   Stats // but for the counts of windows
 	sites   sites
-	entries []*entry // oldest first
-	free    []*entry // by size, then age
-	held    []*entry // likewise, those that are free but for the graphs that own them
-	owners  []owner  // of the held ones
+	entries []*entry // by size, then age
+	owners  []owner  // of those that are idle
 	claim   *Claim   // the one that is open
 	frames  []*frame // spare
 }
@@ -65,7 +63,7 @@ type entry struct {
 	state  state
 
 	// While it is leased.
-	term    call.Buffer
+	site    call.Site
 	frame   *frame // nil once it has escaped from the outermost
 	escapes bool
 
@@ -142,7 +140,7 @@ func (p *Pool) Close() (err error) {
 	if p.closed {
 		return nil
 	}
-	p.closed, p.free, p.held, p.owners = true, nil, nil, nil
+	p.closed, p.owners = true, nil
 	p.forget()
 	var leaks []*entry
 	for _, e := range slices.Clone(p.entries) {

@@ -112,11 +112,11 @@ func (s Scope) Take(ctx context.Context, t dtype.Type, count int, at Origin) (Le
 		return Lease{}, err
 	}
 	p.note(took, e, nbytes)
-	e.term = e.window.Loan().Begin(p.sites.number(at), stamp(p.history))
-	e.term.Type, e.term.Count, e.state, e.reusableIn = t, count, leased, graph
+	e.site, e.state, e.reusableIn = p.sites.number(at), leased, graph
+	serial := e.window.Loan().Begin(e.site, stamp(p.history))
 	e.enter(f.stream, graph)
 	f.add(e)
-	return Lease{e, e.term}, nil
+	return Lease{e, count, serial, e.site, t}, nil
 }
 
 func (f *frame) add(e *entry) { e.frame, e.escapes, f.entries = f, false, append(f.entries, e) }
@@ -130,7 +130,7 @@ func (f *frame) remove(e *entry) {
 	for f.entries[i] != e {
 		i--
 	}
-	f.entries = slices.Delete(f.entries, i, i+1)
+	f.entries = append(f.entries[:i], f.entries[i+1:]...)
 }
 
 // Adopt makes a lease of the same pool this scope's.
@@ -145,8 +145,8 @@ func (s Scope) Adopt(l Lease) error {
 	if e == nil || e.pool != p {
 		return &fault.ArgumentError{Op: op, Problem: "the lease is not of this scope's pool", Remedy: "pass one that is"}
 	}
-	if err := l.buffer.Usable(op); err != nil {
-		return err
+	if !l.current() {
+		return p.Expired(op, l.site)
 	}
 	graph, err := p.graphOn(f.stream)
 	if err == nil && e.stream != f.stream && graph == nil {
@@ -167,7 +167,9 @@ func (s Scope) Adopt(l Lease) error {
 func (s Scope) End(failure error) error {
 	p, err := s.lock("Scope.End")
 	if err == nil {
-		err = cmp.Or(p.takeMisuse(), p.end(s.frame, failure != nil))
+		if err = p.end(s.frame, failure != nil); p.misuse.Load() != nil {
+			err = cmp.Or(p.takeMisuse(), err)
+		}
 		p.mu.Unlock()
 	}
 	if err == nil || errors.Is(failure, err) {
@@ -192,7 +194,9 @@ func (p *Pool) end(f *frame, failed bool) (err error) {
 		case failed:
 			p.withhold(e)
 		case !e.escapes:
-			err = cmp.Or(err, p.release(e, "Scope.End"))
+			if problem := p.release(e, "Scope.End"); err == nil {
+				err = problem
+			}
 		case f.parent != nil:
 			f.parent.add(e)
 		}
@@ -200,7 +204,6 @@ func (p *Pool) end(f *frame, failed bool) (err error) {
 	if f.parent != nil {
 		f.parent.children = slices.DeleteFunc(f.parent.children, func(child *frame) bool { return child == f })
 	}
-	clear(f.entries)
 	f.entries, f.parent, f.stream = f.entries[:0], nil, nil
 	f.serial++
 	p.frames = append(p.frames, f)
