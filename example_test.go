@@ -92,3 +92,53 @@ func ExampleMismatchError() {
 	// count [2]
 	// tutti: all-reduce #1: ranks disagree on the count: rank 2 gave 999 elements, but ranks 0, 1, 3 gave 1000 elements; check the call on rank 2: ranks must make matching calls in the same order
 }
+
+// Each rank leases a window for one step. The all-reduce works in it directly.
+func ExamplePool() {
+	ctx := context.Background()
+	err := tutti.Spawn(ctx, 3, func(ctx context.Context, comm *tutti.Comm) error {
+		pool, err := comm.NewPool(ctx, nil, 64<<20)
+		if err != nil {
+			return err
+		}
+		return pool.Scope(nil, func(s tutti.Scope) error {
+			lease, err := s.Take(ctx, tutti.TypeFloat32, 4096)
+			if err != nil {
+				return err
+			}
+			values := tutti.HostSlice[float32](lease.Buffer())
+			for i := range values {
+				values[i] = float32(comm.Rank())
+			}
+			if err = comm.AllReduce(ctx, lease.Buffer(), lease.Buffer(), tutti.Sum); comm.Rank() == 0 {
+				fmt.Println(values[0])
+			}
+			return err
+		})
+	})
+	fmt.Println(err)
+	// Output:
+	// 3
+	// <nil>
+}
+
+// Rank 0 writes into rank 1's window, and then tells it so.
+func ExampleWindow() {
+	ctx := context.Background()
+	err := tutti.Spawn(ctx, 2, func(ctx context.Context, comm *tutti.Comm) error {
+		w, err := comm.NewWindow(ctx, nil, tutti.TypeInt32, 3)
+		if err != nil {
+			return err
+		}
+		if comm.Rank() == 0 {
+			err = errors.Join(w.Put(ctx, 1, 0, tutti.Host([]int32{4, 5, 6})), w.Signal(ctx, 1))
+		} else if err = w.Wait(ctx, 0); err == nil {
+			fmt.Println(tutti.HostSlice[int32](w.Buffer()))
+		}
+		return errors.Join(err, w.Close())
+	})
+	fmt.Println(err)
+	// Output:
+	// [4 5 6]
+	// <nil>
+}

@@ -330,8 +330,8 @@ func TestRandomScopesNeverShareMemory(t *testing.T) {
 		const limit = 24 * page
 		l, rng := r.lender(limit), rand.New(rand.NewPCG(8, 0))
 		var live []tutti.Lease
-		var play func(s tutti.Scope, depth int) error
-		play = func(s tutti.Scope, depth int) error {
+		var play func(s tutti.Scope, depth int)
+		play = func(s tutti.Scope, depth int) {
 			first := len(live)
 			for range 6 {
 				switch n := rng.IntN(8); {
@@ -341,7 +341,7 @@ func TestRandomScopesNeverShareMemory(t *testing.T) {
 					r.ok(tutti.Copy(b, tutti.Host(slices.Repeat([]int32{int32(len(live))}, b.Len()))))
 					r.ok(r.AllReduce(r.ctx, b, b, tutti.Max))
 				case n < 6 && depth < 3:
-					r.ok(s.Scope(func(inner tutti.Scope) error { return play(inner, depth+1) }))
+					r.ok(s.Scope(func(inner tutti.Scope) error { play(inner, depth+1); return nil }))
 				case len(live) > first:
 					r.ok(live[len(live)-1].Release())
 					live = live[:len(live)-1]
@@ -358,10 +358,9 @@ func TestRandomScopesNeverShareMemory(t *testing.T) {
 				first++
 			}
 			live = live[:first]
-			return nil
 		}
 		for range 30 {
-			r.ok(l.pool.Scope(nil, func(s tutti.Scope) error { return play(s, 0) }))
+			r.ok(l.pool.Scope(nil, func(s tutti.Scope) error { play(s, 0); return nil }))
 		}
 		stats := l.pool.Stats()
 		equal(r, "every way of lending was tried", min(stats.Hits, stats.Misses, stats.Fallbacks, stats.Evictions) > 0, true)
