@@ -60,7 +60,7 @@ Sizes take K, M or G, which are powers of 1024.`,
 	flags.BoolVar(&o.Floor, "floor", false, "GPU: add the least time that memory allows, as a share of the time taken")
 	flags.BoolVar(&o.JSON, "json", false, "print JSON")
 	flags.BoolVar(&o.CSV, "csv", false, "print CSV, out of place only, timed for comparison with other libraries")
-	command.AddCommand(benchEPCommand(), benchP2PCommand())
+	command.AddCommand(benchEPCommand(), benchHelixCommand(), benchP2PCommand())
 	return command
 }
 

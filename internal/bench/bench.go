@@ -38,7 +38,8 @@ type benchmark interface {
 
 // A footprint is the memory that each rank needs, with words for when there is too little.
 type footprint struct {
-	nbytes          int
+	nbytes          int // on the device
+	onHost          int // on the host, whatever the device; 0 if little
 	buffers, remedy string
 }
 
@@ -141,21 +142,25 @@ func (s *setup) fitMachine(need footprint) error {
 	if _, err := settings.FromEnvironment(); err != nil {
 		return err
 	}
-	available, sharers, place := availableMemory(), s.Ranks, "the host"
 	if s.Device != "cpu" {
 		gpus, err := usableGPUs()
 		if err != nil && s.needsGPU() {
 			return err
 		}
 		if s.gpus = len(gpus); s.gpus > 0 {
-			available, sharers, place = int(gpus[0].Memory), (s.Ranks+s.gpus-1)/s.gpus, "GPU 0"
+			return cmp.Or(s.fit(need, need.nbytes, (s.Ranks+s.gpus-1)/s.gpus, "GPU 0", int(gpus[0].Memory)),
+				s.fit(need, need.onHost, s.Ranks, "the host", availableMemory()))
 		}
 	}
+	return s.fit(need, max(need.nbytes, need.onHost), s.Ranks, "the host", availableMemory())
+}
+
+func (s *setup) fit(need footprint, nbytes, sharers int, place string, available int) error {
 	if s.spread {
 		sharers = 1
 	}
 	// Each rank checks before it joins and allocates after, so all of a job's ranks see the same.
-	if needed := min(need.nbytes, math.MaxInt/sharers) * sharers; needed > available {
+	if needed := min(nbytes, math.MaxInt/sharers) * sharers; needed > available {
 		return fmt.Errorf("%s on each rank need %s, but %s has %s available; ask for %s",
 			need.buffers, FormatSize(needed), place, FormatSize(available), need.remedy)
 	}

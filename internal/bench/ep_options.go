@@ -56,10 +56,7 @@ func newEPPlan(s *setup, o EPOptions) (p *epPlan, err error) {
 		pick(&c.Layout, "layout", o.Layout, map[string]ep.Layout{"em": ep.ExpertMajor, "rm": ep.RankMajor, "fl": ep.Flat}),
 		pick(&c.FP8, "FP8 format", o.FP8, map[string]ep.FP8{"none": ep.NoFP8, "e4m3": ep.E4M3, "e5m2": ep.E5M2}),
 		pick(&routing, "routing", o.Routing, map[string]moe.Routing{"random": moe.Random, "skewed": moe.Skewed, "one": moe.One}),
-		pick(&c.Type, "type", o.Type, map[string]tutti.Type{
-			"bfloat16": tutti.TypeBFloat16, "half": tutti.TypeFloat16, "float16": tutti.TypeFloat16,
-			"float": tutti.TypeFloat32, "float32": tutti.TypeFloat32,
-		}),
+		pick(&c.Type, "type", o.Type, floatTypes),
 		o.checkChoices(),
 	)
 	if err != nil {
@@ -85,6 +82,11 @@ func newEPPlan(s *setup, o EPOptions) (p *epPlan, err error) {
 		p.shapes, err = c.Shapes(s.Ranks)
 	}
 	return p, err
+}
+
+var floatTypes = map[string]tutti.Type{
+	"bfloat16": tutti.TypeBFloat16, "half": tutti.TypeFloat16, "float16": tutti.TypeFloat16,
+	"float": tutti.TypeFloat32, "float32": tutti.TypeFloat32,
 }
 
 // pick sets what a name stands for.

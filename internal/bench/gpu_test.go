@@ -19,7 +19,7 @@ func simulateGPU(t *testing.T) *atomic.Int64 {
 	machine := ranktest.NewMachine(cudafake.Config{
 		Kernel: func(name string, params []uint64, memory func(cuda.Ptr, uint64, bool) []byte) bool {
 			if name != "tick" {
-				return kernels.Emulate(name, params, memory)
+				return emulateHelix(name, params, memory) || kernels.Emulate(name, params, memory)
 			}
 			memory(cuda.Ptr(params[0]), 4, true)
 			ticks.Add(1)

@@ -67,7 +67,7 @@ func reductionName(op dtype.Op) string {
 }
 
 func (p *plan) footprint() footprint {
-	return footprint{2 * p.bufferBytes(), "two buffers of " + FormatSize(p.bufferBytes()), "smaller sizes or fewer ranks"}
+	return footprint{nbytes: 2 * p.bufferBytes(), buffers: "two buffers of " + FormatSize(p.bufferBytes()), remedy: "smaller sizes or fewer ranks"}
 }
 
 func newPlan(s *setup) (p *plan, err error) {
@@ -137,11 +137,8 @@ func (o *Options) needsGPU() bool { return o.Device == "cuda" || o.Interleave ||
 
 func (o *Options) chooseCollectives() ([]*collective, error) {
 	for name := range strings.SplitSeq(o.Collectives, ",") {
-		if name == "ep" || name == "p2p" {
+		if name == "ep" || name == "helix" || name == "p2p" {
 			return nil, fmt.Errorf("%s has flags of its own, so it cannot be in a list; run tutti bench %[1]s", name)
-		}
-		if name == "helix" {
-			return nil, fmt.Errorf("the %s benchmark is not in this version; name a collective, such as all_reduce", name)
 		}
 	}
 	chosen, err := choose("collective", strings.ReplaceAll(o.Collectives, "_perf", ""), collectives,

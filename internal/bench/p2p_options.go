@@ -138,7 +138,7 @@ func (p *p2pPlan) poolBytes() int { return p.blocks() * slices.Max(p.sizes) }
 const p2pRemedy = "smaller sizes, a smaller --batch or fewer --in-flight"
 
 func (p *p2pPlan) footprint() footprint {
-	f := footprint{p.poolBytes(), "blocks of " + FormatSize(p.poolBytes()) + " in all", p2pRemedy}
+	f := footprint{nbytes: p.poolBytes(), buffers: "blocks of " + FormatSize(p.poolBytes()) + " in all", remedy: p2pRemedy}
 	if p.options.Memcpy {
 		f.nbytes *= 2
 	}
