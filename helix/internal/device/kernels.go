@@ -14,6 +14,7 @@ import (
 
 	"github.com/tutti/tutti/helix/internal/shard"
 	"github.com/tutti/tutti/internal/call"
+	"github.com/tutti/tutti/internal/cuda"
 	"github.com/tutti/tutti/internal/dtype"
 	"github.com/tutti/tutti/internal/gpu"
 	"github.com/tutti/tutti/internal/gpu/work"
@@ -24,6 +25,7 @@ type Kernels struct {
 	g        shard.Geometry
 	device   *gpu.Device
 	schedule schedule
+	room     launchRoom
 
 	plan, attend, reduce, append, pack, merge *kernel
 	starts, notes, outputs, stats             call.Buffer
@@ -41,9 +43,11 @@ type Kernels struct {
 var _ shard.Kernels = (*Kernels)(nil)
 
 // New compiles the kernels that a geometry needs, and allocates their scratch memory.
-func New(d *gpu.Device, g *shard.Geometry) (*Kernels, error) { return newTuned(d, g, defaultTuning) }
+func New(d *gpu.Device, g *shard.Geometry) (*Kernels, error) {
+	return newTuned(d, g, d.Info(), defaultTuning)
+}
 
-func newTuned(d *gpu.Device, g *shard.Geometry, t tuning) (*Kernels, error) {
+func newTuned(d *gpu.Device, g *shard.Geometry, info cuda.DeviceInfo, t tuning) (*Kernels, error) {
 	k := &Kernels{g: *g, device: d, exchange: defineExchange(g)}
 	var err error
 	get := func(name string) (found *kernel) {
@@ -60,7 +64,7 @@ func newTuned(d *gpu.Device, g *shard.Geometry, t tuning) (*Kernels, error) {
 	}
 	k.pack, k.merge, k.fault = get(packKernel), get(messagesKernel), alloc(dtype.Int32, faultWords)
 	if g.PageTokens > 0 {
-		k.schedule = newSchedule(g, d.Info(), t)
+		k.schedule = newSchedule(g, info, t)
 		k.plan, k.attend, k.reduce, k.append = get(planKernel), get(k.schedule.kernel), get(reduceKernel), get(appendKernel)
 		rows := (k.schedule.segments + g.MaxBatch - 1) * g.Heads
 		k.starts, k.notes = alloc(dtype.Uint64, g.MaxBatch+2), alloc(dtype.Int32, g.MaxBatch*shard.NoteWords)
@@ -81,7 +85,7 @@ func (k *Kernels) Append(stream *gpu.Stream, cache *shard.Cache, keys, values ca
 	if !k.g.Latent {
 		p.Values = values.Addr
 	}
-	return k.append.spread(stream, cache.Batch*tokens*k.g.KVHeads*p.Pages.rowBytes()/16, 1, wordsOf(&p))
+	return k.append.spread(stream, cache.Batch*tokens*k.g.KVHeads*p.Pages.rowBytes()/16, 1, k.room.hold(wordsOf(&p)))
 }
 
 // Attend implements [shard.Kernels].
@@ -97,25 +101,26 @@ func (k *Kernels) Attend(stream *gpu.Stream, messages call.Buffer, cache *shard.
 	}
 	quads := g.Ranks * p.Layout.quads()
 	p.Ways = uint32(s.ways(quads))
-	if err := k.plan.launch(stream, 1, blockThreads, wordsOf(&p)); err != nil {
+	params := k.room.hold(wordsOf(&p))
+	if err := k.plan.launch(stream, 1, blockThreads, params); err != nil {
 		return err
 	}
-	if err := k.attend.launch(stream, s.blocks, s.threads, wordsOf(&p)); err != nil {
+	if err := k.attend.launch(stream, s.blocks, s.threads, params); err != nil {
 		return err
 	}
-	return k.reduce.spread(stream, quads*int(p.Ways), 0, wordsOf(&p))
+	return k.reduce.spread(stream, quads*int(p.Ways), 0, params)
 }
 
 // Pack implements [shard.Kernels].
 func (k *Kernels) Pack(stream *gpu.Stream, messages call.Buffer, part *shard.Part, batch int) error {
 	p := packing{partOf(part), layoutOf(&k.g, batch), messages.Addr}
-	return k.pack.spread(stream, k.g.Ranks*p.Layout.quads(), 0, wordsOf(&p))
+	return k.pack.spread(stream, k.g.Ranks*p.Layout.quads(), 0, k.room.hold(wordsOf(&p)))
 }
 
 // Merge implements [shard.Kernels].
 func (k *Kernels) Merge(stream *gpu.Stream, result *shard.Result, messages call.Buffer, batch int) error {
 	p := messageMerge{targetOf(result), layoutOf(&k.g, batch), messages.Addr, k.fault.Addr}
-	return k.merge.spread(stream, p.Layout.quads(), 1, wordsOf(&p))
+	return k.merge.spread(stream, p.Layout.quads(), 1, k.room.hold(wordsOf(&p)))
 }
 
 // Merge merges count users' parts, which are stacked along the first dimension of parts.Output and parts.Stats.
@@ -126,8 +131,12 @@ func Merge(stream *gpu.Stream, result *shard.Result, parts *shard.Part, count in
 		return err
 	}
 	p := stackMerge{targetOf(result), partOf(parts), uint64(count)}
-	return merge.spread(stream, result.Rows*result.Size/4, 0, wordsOf(&p))
+	room := rooms.Get().(*launchRoom)
+	defer rooms.Put(room)
+	return merge.spread(stream, result.Rows*result.Size/4, 0, room.hold(wordsOf(&p)))
 }
+
+var rooms = sync.Pool{New: func() any { return new(launchRoom) }}
 
 // TakeFault implements [shard.Kernels]. It is safe from any goroutine, also during and after Close.
 func (k *Kernels) TakeFault() (shard.Fault, error) {

@@ -95,19 +95,14 @@ func load(d *gpu.Device, name string) (*kernel, error) {
 	return k, nil
 }
 
-// spareWords keep a launch's parameter from escaping to the heap.
-var spareWords = sync.Pool{New: func() any { return new([32]uint64) }}
-
 func (k *kernel) launch(stream *gpu.Stream, blocks, threads int, params []uint64) error {
 	if _, err := stream.Capturing(); err != nil { // this refuses a closed stream, which would crash the driver
 		return err
 	}
-	words := spareWords.Get().(*[32]uint64)
-	defer spareWords.Put(words)
 	cur := k.device.Context().Enter()
 	defer cur.Exit()
 	shape := cuda.Launch{Grid: [3]uint32{uint32(blocks), 1, 1}, Block: uint32(threads)}
-	if err := cur.Launch(stream.Handle(), k.function, shape, words[:copy(words[:], params)]); err != nil {
+	if err := cur.Launch(stream.Handle(), k.function, shape, params); err != nil {
 		return &fault.DeviceError{Problem: "launching a kernel of helix failed", Err: err}
 	}
 	return nil

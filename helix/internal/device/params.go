@@ -1,6 +1,8 @@
 package device
 
 import (
+	"math/bits"
+
 	"github.com/tutti/tutti/helix/internal/shard"
 	"github.com/tutti/tutti/internal/dtype"
 )
@@ -14,13 +16,18 @@ const (
 	mostWays     = 32
 )
 
+// A launchRoom holds a launch's parameter, which would otherwise escape to the heap.
+type launchRoom [32]uint64
+
+func (r *launchRoom) hold(params []uint64) []uint64 { return append(r[:0], params...) }
+
 type layout struct{ Ranks, OwnHeads, Size, Batch uint32 }
 
 type pages struct {
-	Keys, Values, Table, Lengths            uint64
-	Width, PageBytes, TokenBytes, HeadBytes uint64
-	Count, PageTokens, Rank, Ranks, Batch   uint32
-	KVHeads, KeySize, Type                  uint32
+	Keys, Values, Table, Lengths              uint64
+	Width, PageBytes, TokenBytes, HeadBytes   uint64
+	Count, PageTokens, Rank, Ranks, Batch     uint32
+	KVHeads, KeySize, Type, Reciprocal, Shift uint32
 }
 
 type attention struct {
@@ -76,13 +83,21 @@ func (l layout) quads() int { return int(l.Batch) * int(l.OwnHeads) * int(l.Size
 func pagesOf(g *shard.Geometry, c *shard.Cache) pages {
 	token, head := g.Strides()
 	size := g.Type.Size()
+	reciprocal, shift := reciprocalOf(g.PageTokens)
 	return pages{
 		Keys: c.Keys.Addr, Values: c.Values.Addr, Table: c.Table.Addr, Lengths: c.Lengths.Addr,
 		Width: uint64(c.Width), PageBytes: uint64(g.PageElements() * size), TokenBytes: uint64(token * size), HeadBytes: uint64(head * size),
 		Count:      uint32(min(c.Pages, 1<<31)), // so that a negative entry is always beyond it
 		PageTokens: uint32(g.PageTokens), Rank: uint32(g.Rank), Ranks: uint32(g.Ranks), Batch: uint32(c.Batch),
-		KVHeads: uint32(g.KVHeads), KeySize: uint32(g.KeySize), Type: uint32(g.Type),
+		KVHeads: uint32(g.KVHeads), KeySize: uint32(g.KeySize), Type: uint32(g.Type), Reciprocal: reciprocal, Shift: shift,
 	}
+}
+
+// reciprocalOf returns numbers such that n*reciprocal>>shift is n/divisor, if both are below 2^31. The reciprocal
+// is rounded up by less than 1, which adds less than 2^(31-shift) <= 1/divisor to the quotient.
+func reciprocalOf(divisor int) (reciprocal, shift uint32) {
+	shift = 31 + uint32(bits.Len(uint(divisor-1)))
+	return uint32(divideUp(1<<shift, divisor)), shift
 }
 
 func partOf(p *shard.Part) part {

@@ -38,7 +38,7 @@ func newSchedule(g *shard.Geometry, info cuda.DeviceInfo, t tuning) schedule {
 	} else {
 		s.kernel, s.teamHeads = fmt.Sprintf("%s%v_%d", attendKernels, g.Type, g.KeySize), 16
 		if teamWarps = divideUp(g.ValueSize, 128); g.KeySize == 64 {
-			residentWarps = 16
+			residentWarps = 12
 		}
 	}
 	blockWarps := teamWarps

@@ -36,7 +36,7 @@ INLINE void append(const Appending& p) {
     const u64 fromEnd = (sequence + 1) * p.tokens - token;
     const int length = c.lengthOf(sequence);
     if (length < 0 || u64(length) < fromEnd) return;
-    const u32 position = length - fromEnd, ordinal = position / c.pageTokens, entry = ordinal / c.ranks;
+    const u32 position = length - fromEnd, ordinal = c.pageOf(position), entry = ordinal / c.ranks;
     if (ordinal % c.ranks != c.rank || entry >= c.width) return;
     const u32 page = load<u32>(c.entryAt(sequence, entry));
     if (page >= c.count) return;

@@ -31,14 +31,17 @@ struct Pages {
   u32 count, pageTokens, rank, ranks, batch;
   u32 kvHeads, keySize;
   Type type;
+  u32 reciprocal, shift;  // of pageTokens
 
+  // pageOf divides a number below 2^31 by pageTokens.
+  INLINE u32 pageOf(u32 token) const { return u64(token) * reciprocal >> shift; }
   INLINE int lengthOf(u32 sequence) const { return load<int>(lengths + 4 * sequence); }
   INLINE u64 entryAt(u32 sequence, u32 entry) const { return table + 4 * (sequence * width + entry); }
 
   // held returns how many of a sequence's first tokens this rank holds.
   INLINE u32 held(u32 length) const {
-    const u32 whole = length / pageTokens, next = whole % ranks;
-    return whole / ranks * pageTokens + (rank < next ? pageTokens : rank == next ? length % pageTokens : 0);
+    const u32 whole = pageOf(length), next = whole % ranks;
+    return whole / ranks * pageTokens + (rank < next ? pageTokens : rank == next ? length - whole * pageTokens : 0);
   }
 
   // noteOf finds the faults that a length shows by itself.

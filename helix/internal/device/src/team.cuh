@@ -59,12 +59,13 @@ struct Walker {
 
   const Attention& p;
   const Piece piece;
+  const u64 row = p.pages.entryAt(piece.sequence, 0);
   u32 firstBad = noEntry;
 
   INLINE Place lookUp(u32 token) const {
     token = min(token, piece.last);
-    const u32 entry = token / p.pages.pageTokens;
-    return {entry, token - entry * p.pages.pageTokens, loadEarly(p.pages.entryAt(piece.sequence, entry))};
+    const u32 entry = p.pages.pageOf(token);
+    return {entry, token - entry * p.pages.pageTokens, loadEarly(row + 4 * u64(entry))};
   }
 
   INLINE u64 offsetOf(Place place) {

@@ -44,14 +44,23 @@ struct TensorWarp {
     }
   }
 
+  template <u32 count>
+  static INLINE Words<count> masked(u64 address, u32 mask) {
+    auto words = load<Words<count>>(address);
+#pragma unroll
+    for (u32& word : words.at) word &= mask;
+    return words;
+  }
+
   INLINE void begin(const Team& team, u32 sequence) {
 #pragma unroll
     for (u32 h = 0; h < 2; h++) {
-      const bool used = g + 8 * h < team.heads;
-      const u64 row = p.queries + (u64(sequence) * p.heads + team.firstHead + g + 8 * h) * (2 * keySize);
+      // A mask, unlike a choice, makes the assembler interleave the two heads' words here and not for every tile.
+      const u32 mask = int(g + 8 * h - team.heads) >> 31;
+      const u64 row = p.queries + (u64(sequence) * p.heads + team.firstHead + min(g + 8 * h, team.heads - 1)) * (2 * keySize);
 #pragma unroll
-      for (u32 c = 0; c < chunks; c++) queries.main[h][c] = used ? load<Words<4>>(row + mainAt + 64 * c) : Words<4>{};
-      if constexpr (latent) queries.extra[h] = used ? load<Words<2>>(row + extraAt) : Words<2>{};
+      for (u32 c = 0; c < chunks; c++) queries.main[h][c] = masked<4>(row + mainAt + 64 * c, mask);
+      if constexpr (latent) queries.extra[h] = masked<2>(row + extraAt, mask);
       greatest[h] = lowest;
       sum[h] = 0;
     }
@@ -151,39 +160,33 @@ struct TensorWarp {
     }
   }
 
-  // Registers are refilled with the next tile as soon as they have been read, and the table is read a tile
-  // before that. So a warp nearly always has a whole tile on its way.
+  // The scores and the transposition empty a tile's registers, which are at once refilled with the next; the
+  // table is read a tile before that. So the rest of the work overlaps the loads. They are in a branch also
+  // because the assembler would otherwise move them to the end of the loop.
   INLINE void attend(const Team& team, Piece piece) {
-    const u64 keysAt = p.pages.keys + team.kvHead * p.pages.headBytes, valuesAt = p.pages.values + team.kvHead * p.pages.headBytes;
     Walker walker{p, piece};
-    Walker::Place places[2];
-    u64 offsets[2];
-    const auto lookUp = [&](u32 token) { places[0] = walker.lookUp(token + g), places[1] = walker.lookUp(token + g + 8); };
-    const auto locate = [&] { offsets[0] = walker.offsetOf(places[0]), offsets[1] = walker.offsetOf(places[1]); };
-
+    Walker::Place places[2] = {walker.lookUp(piece.first + g), walker.lookUp(piece.first + g + 8)};
     Rows keys, values;
-    lookUp(piece.first);
+    const auto fetchTile = [&](u32 token) {
+      const u64 headAt = team.kvHead * p.pages.headBytes;
+      const u64 offsets[2] = {headAt + walker.offsetOf(places[0]), headAt + walker.offsetOf(places[1])};
+      fetch(keys, p.pages.keys, offsets);
+      if constexpr (!latent) fetch(values, p.pages.values, offsets);
+      places[0] = walker.lookUp(token + tileTokens + g);
+      places[1] = walker.lookUp(token + tileTokens + g + 8);
+    };
     begin(team, piece.sequence);
-    locate();
-    lookUp(piece.first + tileTokens);
-    fetch(keys, keysAt, offsets);
-    if constexpr (!latent) fetch(values, valuesAt, offsets);
+    fetchTile(piece.first);
 #pragma unroll 1
     for (u32 token = piece.first; token <= piece.last; token += tileTokens) {
       float scores[2][4] = {};
       u32 coarse[4], fine[4];
       Columns columns;
       score(scores, keys);
-      if constexpr (latent) transpose(columns, keys);
-      locate();
-      lookUp(token + 2 * tileTokens);
-      fetch(keys, keysAt, offsets);
+      transpose(columns, latent ? keys : values);
+      if (token + tileTokens <= piece.last) fetchTile(token + tileTokens);
       if constexpr (warps > 1) addShares(scores);
       weigh(coarse, fine, scores, piece.last - token);
-      if constexpr (!latent) {
-        transpose(columns, values);
-        fetch(values, valuesAt, offsets);
-      }
       accumulate(coarse, columns);
       accumulate(fine, columns);
     }
