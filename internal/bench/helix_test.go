@@ -155,7 +155,7 @@ func TestHelixValidationCatchesFaults(t *testing.T) {
 				return err
 			}
 			o := quickHelix(t, 2)
-			o.Medium, o.Heads, o.KVHeads, o.HeadSize, o.Batch, o.Context, o.PageTokens = "auto", 2*heads, 1, size, 1, 16384, 16
+			o.Medium, o.Heads, o.KVHeads, o.HeadSize, o.Batch, o.Context, o.PageTokens = "auto", 2*heads, 1, size, 1, 4096, 16
 			log.Reset()
 			r := runHelix(t, o, launch.StatusFailed)
 			if r.Wrong < c.least || (c.least == 1 && r.Wrong > 1) || !strings.Contains(log.String(), "rank=1 cause=") {
