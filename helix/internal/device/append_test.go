@@ -25,7 +25,7 @@ func TestAppendMatchesTheHost(t *testing.T) {
 	}
 	eachWorld(t, func(w *world) {
 		rng, kinds := rand.New(rand.NewPCG(4, 0)), map[shard.FaultKind]bool{}
-		for _, g := range []shard.Geometry{geometry(dtype.BFloat16, 3, 3, 3, 64, 1), headMajor, geometry(dtype.Float16, 2, 2, 1, 576, 4)} {
+		for _, g := range []shard.Geometry{geometry(dtype.BFloat16, 3, 3, 3, 64, 1), headMajor, geometry(dtype.Float16, 1, 2, 1, 576, 9)} {
 			s := newScene(g, 2, 0, 47, 19)
 			for n, tokens := range []int{1, 7, 50, 1, 9, 50, 1, 45, 30, 0} {
 				g, host := s.at(n%g.Ranks), s.cache(n%g.Ranks)

@@ -116,6 +116,9 @@ func TestUnusualShapesMatchFloat64(t *testing.T) {
 	testScene(t, "few ways", newScene(geometry(dtype.Float16, 1, 32, 1, 64, 64), 0, 0, 0, 400, 1), func(w *world) {
 		w.info.Processors, w.tuning = 1, tuning{fill: 400, blockWarps: 3, leastTiles: 1}
 	})
+	testScene(t, "few blocks to reduce", newScene(geometry(dtype.BFloat16, 1, 16, 1, 128, 16), 40, 50, 60, 70), func(w *world) {
+		w.info.Processors, w.tuning.leastTiles = 40, 1
+	})
 	lengths := make([]int, 4096)
 	for i := range lengths {
 		if i%23 == 0 || i > 4090 {
