@@ -6,6 +6,7 @@ import (
 
 	"github.com/tutti/tutti"
 	"github.com/tutti/tutti/helix"
+	"github.com/tutti/tutti/internal/bench/decode"
 	"github.com/tutti/tutti/internal/ranktest"
 	"github.com/tutti/tutti/internal/ranktest/worlds"
 )
@@ -176,5 +177,16 @@ func TestFreedGPUMemoryIsRefused(t *testing.T) {
 		onHost := must(helix.NewGroup(r.Ctx, r.Comm, nil, l.p.Config))(r)
 		failsWith[*tutti.ArgumentError](r, onHost.On(l.stream).Attend(r.Ctx, l.out, l.cache, l.queries), "the stream is on GPU 0, but the group is on the host")
 		r.OK(onHost.Close())
+	})
+}
+
+func TestALatentCacheHasNoValues(t *testing.T) {
+	worlds.Each(t, []world{host}, 1, func(r *rank) {
+		l := newLayer(r, r.Comm, decode.MLA(1, 3), helix.Auto)
+		defer l.close()
+		keys, _ := l.p.Tokens(1)
+		failsWith[*tutti.ArgumentError](r, l.Append(r.Ctx, l.cache, keys, keys), "values is given", "leave it out")
+		l.cache.Values = l.cache.Keys
+		failsWith[*tutti.ArgumentError](r, l.attend(), "Cache.Values is given")
 	})
 }

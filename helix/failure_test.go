@@ -34,6 +34,7 @@ func (l *layer) onlyFirstIsRight() {
 func TestEveryRankLearnsOfABadTable(t *testing.T) {
 	worlds.Each(t, usualWorlds, 3, func(r *rank) {
 		comm, p := must(r.Split(r.Ctx, 0, -r.Rank()))(r), small(3, 7, 24)
+		defer comm.Abort()
 		for _, medium := range media(r) {
 			l := newLayer(r, comm, p, medium)
 			for _, c := range []struct {
@@ -128,6 +129,7 @@ func TestCallsThatDifferAreAnError(t *testing.T) {
 func TestSwappedGroupsAreAnError(t *testing.T) {
 	worlds.Each(t, []world{host}, 2, func(r *rank) {
 		comm := must(r.Split(r.Ctx, 0, r.Rank()))(r)
+		defer comm.Abort()
 		layers := []*layer{failingLayer(r, comm, helix.Windows), failingLayer(r, comm, helix.Windows)}
 		failsWith[*tutti.MismatchError](r, layers[r.Rank()].attend(), "disagree on the group")
 		r.OK(r.Barrier(r.Ctx))
@@ -211,6 +213,7 @@ func TestCallsAfterCloseAreRefused(t *testing.T) {
 	for _, size := range []int{1, 2} {
 		worlds.Each(t, kernelWorlds, size, func(r *rank) {
 			comm := must(r.Split(r.Ctx, 0, r.Rank()))(r)
+			defer comm.Abort()
 			closed, orphan := failingLayer(r, comm, helix.Auto), failingLayer(r, comm, helix.Auto)
 			view := closed.On(nil)
 			r.OK(closed.Close())
@@ -251,5 +254,14 @@ func TestCloseReturnsTheFailureOfAQueuedCall(t *testing.T) {
 			comm.Abort()
 			r.OK(l.Close())
 		}
+	})
+}
+
+func TestAMismatchInTheProgramsOwnAllToAllKeepsItsWords(t *testing.T) {
+	eachMedium(t, []world{host}, 2, func(r *rank, comm *tutti.Comm, medium helix.Medium) {
+		l, data := failingLayer(r, comm, medium), tutti.Host(make([]float32, 4+2*r.Rank()))
+		failsWith[*tutti.MismatchError](r, comm.AllToAll(r.Ctx, data, data))
+		failsWith[*tutti.MismatchError](r, l.attend(), "all-to-all", "3 elements")
+		_ = l.Close()
 	})
 }

@@ -173,6 +173,7 @@ func TestTensorParallelismBesideIt(t *testing.T) {
 	worlds.Each(t, usualWorlds, 4, func(r *rank) {
 		grid := must(mesh.New(mesh.Config{World: 4, TP: 2, CP: 2}))(r)
 		comm, part := must(r.SplitMesh(r.Ctx, grid, mesh.CP))(r), r.Rank()%2
+		defer comm.Abort()
 		whole := small(4, 21)
 		whole.Type = tutti.TypeFloat32
 		l := newLayer(r, comm, whole.Share(part, 2), helix.Auto)

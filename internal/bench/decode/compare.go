@@ -26,9 +26,9 @@ func rounding(t tutti.Type) (relative, absolute float64) {
 //     unit of the sum of the terms' magnitudes; so √n of those cover them, and the subtraction of the
 //     maximum. An error e in every score moves the logarithm by at most e, and an output by 2e.
 //   - The sums over tokens are in float32 too, which gives √tokens units, and a few for exp and the merge.
-//   - Tensor cores multiply numbers of the element type, so a kernel may round each probability to that. The errors
-//     are independent and their deviation is below 1/√3 units, so 4 units of the spread are 7 deviations.
-//     They cannot exceed one unit in all. In float16, small probabilities are subnormal.
+//   - Tensor cores multiply numbers of the element type, so a kernel may round each probability to that.
+//     The errors are independent and their deviation is below 1/√3 units, so 4 units of the spread are
+//     7 deviations. They cannot exceed one unit in all. In float16, small probabilities are subnormal.
 func (r *Row) tolerance(probabilities tutti.Type) (logarithm, output float64) {
 	single, _ := rounding(tutti.TypeFloat32)
 	scores := single * math.Sqrt(float64(r.keySize)) * r.magnitude
