@@ -114,15 +114,27 @@ func TestCallsThatDifferAreAnError(t *testing.T) {
 				if r.Rank() == 2 {
 					call = c.odd
 				}
-				err := call(l)
-				if failsWith[*tutti.MismatchError](r, err); l.stream == nil || medium == helix.Windows {
-					failsWith[*tutti.MismatchError](r, err, c.words...)
-				}
+				failsWith[*tutti.MismatchError](r, call(l), c.words...)
 				failsWith[*tutti.MismatchError](r, l.Err(), c.words...)
 				_ = l.Close()
 			})
 		})
 	}
+}
+
+// A rank often closes while the others are still merging from its window.
+func TestARankMayCloseAsSoonAsItHasItsResult(t *testing.T) {
+	worlds.Each(t, []world{host}, 3, func(r *rank) {
+		const heads, size = 3, 1 << 15
+		ones, logs := tutti.Host(slices.Repeat([]float32{1}, heads*size)), tutti.Host(make([]float32, heads))
+		for range 20 {
+			group := must(helix.NewGroup(r.Ctx, r.Comm, nil, helix.Config{Heads: heads, HeadSize: size, MaxBatch: 1, Medium: helix.Windows}))(r)
+			out := make([]float32, size)
+			r.OK(group.Merge(r.Ctx, helix.Result{Output: tutti.Host(out)}, helix.Partial{Output: ones, LogSumExp: logs}))
+			r.OK(group.Close())
+			equal(r, "the least output is near 1", slices.Min(out) > 0.999, true)
+		}
+	})
 }
 
 // Their barriers are alike, and each rank would read what the other has left in its own group's window.

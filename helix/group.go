@@ -67,7 +67,7 @@ func (g *Group) Err() error {
 		return closedError{}
 	}
 	if err := g.comm.Err(); err != nil {
-		return g.explain(err)
+		return err
 	}
 	return g.takeFault()
 }
@@ -82,14 +82,12 @@ func (g *Group) Close() error {
 	var failure error
 	if g.queues {
 		failure = g.comm.Drain()
-	} else if g.readsPeers() {
-		failure = g.awaitReaders()
 	}
 	if errors.Is(failure, tutti.ErrClosed) || errors.Is(failure, tutti.ErrAborted) {
 		failure = nil
 	}
 	err := g.closeWindows() // on a GPU this waits for the kernels, which may yet find a fault
-	return cmp.Or(g.explain(failure), g.takeFault(), errors.Join(err, g.release()))
+	return cmp.Or(failure, g.takeFault(), errors.Join(err, g.release()))
 }
 
 func (s *state) closeWindows() (err error) {
@@ -147,5 +145,5 @@ func (g *Group) end(ctx context.Context, stream *gpu.Stream, err error) error {
 	if stream != nil && stream == g.own {
 		err = g.comm.Await(ctx, stream, err)
 	}
-	return cmp.Or(g.explain(err), g.ownFault())
+	return cmp.Or(err, g.ownFault())
 }

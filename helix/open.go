@@ -75,9 +75,6 @@ func (g *Group) open(ctx context.Context, threads int) error {
 	if g.medium = cmp.Or(g.medium, Windows); g.geometry.Ranks > 1 && (g.medium == AllToAll || g.onHost != nil) {
 		err = g.allocate(ctx, 1)
 	}
-	if g.readsPeers() {
-		g.setStamps(stampNew)
-	}
 	return err
 }
 
@@ -123,6 +120,9 @@ func (g *Group) load(threads int) (err error) {
 func (s *state) allocate(ctx context.Context, i int) (err error) {
 	shape := s.geometry
 	s.windows[i], err = s.comm.NewWindow(ctx, s.device, dtype.Float32, shape.Ranks*shape.Message(shape.MaxBatch).Words+stampWords)
+	if err == nil {
+		s.windows[i].Linger() // a slower rank may still be merging when this one closes the group
+	}
 	return err
 }
 

@@ -38,10 +38,10 @@ var fields = []field{
 	{"reduction", func(s Signature, _ []int) string { return s.Op.String() }},
 	{"root", func(s Signature, global []int) string { return fmt.Sprintf("rank %d", global[s.Root]) }},
 	{fault.PoolHistory, func(s Signature, _ []int) string {
-		if s.Lease == 0 {
+		if s.Stamp == 0 {
 			return "no lease"
 		}
-		return fmt.Sprintf("a lease after history %04x", s.Lease)
+		return fmt.Sprintf("a lease after history %04x", s.Stamp)
 	}},
 }
 

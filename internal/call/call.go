@@ -85,8 +85,9 @@ type Signature struct {
 	Type   dtype.Type
 	Op     dtype.Op
 	Memory Memory
-	Root   int16  // for a transfer, the peer, which is not compared
-	Lease  uint16 // a hash of a pool's history, if the call uses a lease of it
+	Root   int16 // for a transfer, the peer, which is not compared
+	// Stamp is a hash of a pool's history, if the call uses a lease of it. In an AllToAll with a Purpose, it is the Routing.
+	Stamp uint16
 	// Count is the elements in one block: what one rank contributes to, or receives from, one other.
 	// It is 0 in the variable-count forms. In a Barrier and a Custom call, it and Op are as sign sets them.
 	Count uint64
@@ -117,9 +118,9 @@ type Call struct {
 	Dsts, Srcs []Buffer // one a rank in the variable-count forms; any number in a Custom call
 	From       *int     // if not nil, receives the sender of a Recv
 	Operation  Operation
-	Purpose    Purpose // of a Barrier or a Custom call, or 0
+	Purpose    Purpose // or 0
 	Routing    uint32  // with a Purpose, the number of the routing that the call follows
-	Stamp      uint16  // for Signature.Lease
+	Stamp      uint16  // for the Signature
 
 	Signature Signature // set by Check
 	Seq       uint64    // set when the call is posted, like Mark

@@ -17,7 +17,7 @@ func (c *Call) Refuse(remedy, format string, args ...any) error {
 // Check validates the call as made by one of size ranks, clears the buffers that this rank does
 // not use, and sets the signature.
 func (c *Call) Check(rank, size int) error {
-	c.Signature = Signature{Kind: c.Kind, Lease: c.Stamp}
+	c.Signature = Signature{Kind: c.Kind, Stamp: c.Stamp}
 	if err := c.checkPeer(size); err != nil {
 		return err
 	}
@@ -109,7 +109,9 @@ func (c *Call) checkCollective(rank, size int) error {
 		if part.Count%size != 0 {
 			return c.Refuse("pad the buffers, or use AllToAllV", "%d elements do not divide among %d ranks", part.Count, size)
 		}
-		c.Signature.Count /= uint64(size)
+		if c.Signature.Count /= uint64(size); c.Purpose != 0 {
+			c.Signature.Op, c.Signature.Stamp = dtype.Op(c.Purpose), uint16(c.Routing)
+		}
 	}
 	inPlace := whole.Start()
 	if blocks > 1 {

@@ -114,8 +114,8 @@ func (c *Call) Borrow(comm uint64) error {
 			stamp = max(stamp, uint16(b.Loan.term.Load()))
 		}
 	}
-	if k := c.Kind; k == AllReduce || k == ReduceScatter || k == AllGather || k == AllToAll {
-		c.Stamp, c.Signature.Lease = stamp, stamp
+	if k := c.Kind; k == AllReduce || k == ReduceScatter || k == AllGather || (k == AllToAll && c.Purpose == 0) {
+		c.Stamp, c.Signature.Stamp = stamp, stamp
 	}
 	c.countBorrows(1)
 	return nil

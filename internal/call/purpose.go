@@ -6,7 +6,7 @@ import (
 	"github.com/tutti/tutti/internal/dtype"
 )
 
-// A Purpose says which larger call a Barrier or a Custom call is a part of. Ranks must agree on
+// A Purpose says which larger call a Barrier, an AllToAll or a Custom call is a part of. Ranks must agree on
 // it, and messages use its name. A Signature has it in place of a reduction, whose values are lower.
 type Purpose uint8
 
@@ -54,7 +54,7 @@ func (c *Call) sign() {
 func (s Signature) Fingerprint() uint64 { return s.Count / routings }
 
 func (s Signature) hasPurpose() bool {
-	return (s.Kind == Barrier || s.Kind == Custom) && Purpose(s.Op) >= Route
+	return (s.Kind == Barrier || s.Kind == Custom || s.Kind == AllToAll) && Purpose(s.Op) >= Route
 }
 
 // Name returns what a user would call the operation.
@@ -83,12 +83,18 @@ func describeBatch(s Signature, _ []int) string {
 	if !s.hasPurpose() || (Purpose(s.Op) != Attend && Purpose(s.Op) != MergeAttention) {
 		return ""
 	}
+	if s.Kind == AllToAll {
+		return fmt.Sprintf("a batch of %d", s.Stamp)
+	}
 	return fmt.Sprintf("a batch of %d", s.Count%routings)
 }
 
 func describeStep(s Signature, _ []int) string {
 	if !s.hasPurpose() {
 		return ""
+	}
+	if s.Kind == AllToAll {
+		return s.Kind.String()
 	}
 	return fmt.Sprintf("%v %010x", s.Kind, s.Fingerprint())
 }

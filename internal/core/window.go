@@ -193,6 +193,13 @@ func (w *Window) Part(rank int) call.Buffer {
 	return b
 }
 
+// Linger lets the other ranks read this one's part of a window on the host after it has closed it.
+func (w *Window) Linger() {
+	if w.shared != nil {
+		w.shared.Lingers = true
+	}
+}
+
 // Loan returns what a pool lends the window out with.
 func (w *Window) Loan() *call.Loan { return &w.loan }
 

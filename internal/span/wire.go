@@ -50,7 +50,7 @@ func (w *wire) begin(k *call.Call) {
 	h, s := &w.header, &k.Signature
 	h[0], h[1], h[2], h[3] = byte(s.Kind), byte(s.Type), byte(s.Op), byte(s.Memory)
 	binary.LittleEndian.PutUint16(h[4:], uint16(s.Root))
-	binary.LittleEndian.PutUint16(h[6:], s.Lease)
+	binary.LittleEndian.PutUint16(h[6:], s.Stamp)
 	binary.LittleEndian.PutUint64(h[8:], s.Count)
 	binary.LittleEndian.PutUint64(h[16:], k.Seq)
 }

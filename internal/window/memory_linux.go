@@ -39,6 +39,9 @@ func (s Shape) Create() (fd int, err error) {
 // Memory is one rank's mapping of a window.
 type Memory struct {
 	Shape
+	// Lingers keeps this rank's part, once it is closed, until all ranks have closed theirs.
+	Lingers bool
+
 	place    int
 	mapping  []byte
 	counters []atomic.Uint64
@@ -75,7 +78,11 @@ func (m *Memory) Closed(place int) bool { return m.counters[place*m.rowWords()].
 // Close gives this rank's part back to the system. Whoever reads it meanwhile sees Closed afterwards.
 func (m *Memory) Close() {
 	m.counters[m.place*m.rowWords()].Store(1)
-	_ = unix.Madvise(m.pages(m.place), unix.MADV_REMOVE) // otherwise it goes with the last mapping
+	if !m.Lingers { // if either fails, the memory goes with its last mapping
+		_ = unix.Madvise(m.pages(m.place), unix.MADV_REMOVE)
+	} else if m.abandoned() {
+		_ = unix.Madvise(m.mapping[:m.Ranks*m.stride()], unix.MADV_REMOVE)
+	}
 	m.letGo()
 }
 

@@ -65,6 +65,21 @@ func TestATableKeepsAWindowUntilAllRanksHaveClosedIt(t *testing.T) {
 	}
 }
 
+func TestALingeringPartLastsUntilAllRanksHaveClosed(t *testing.T) {
+	for lingers, want := range map[bool]byte{false: 0, true: 7} {
+		var table Table
+		ranks := mapAll(Shape{2, 100})
+		table.Add(1, ranks[1])
+		ranks[0].Lingers, ranks[1].Lingers, ranks[0].Part(0)[0] = lingers, lingers, 7
+		ranks[0].Close()
+		before := ranks[1].Part(0)[0]
+		if ranks[1].Close(); before != want || ranks[1].Part(0)[0] != 0 {
+			t.Errorf("lingers %v: a closed part holds %d, and in the end %d", lingers, before, ranks[1].Part(0)[0])
+		}
+		table.Close()
+	}
+}
+
 func TestRetiredAddressesAreBounded(t *testing.T) {
 	for range mostRetired + 10 {
 		mapAll(Shape{1, 1})[0].Close()
