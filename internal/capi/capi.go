@@ -1,4 +1,4 @@
-// Package capi is the Go side of tutti.h, tutti_ep.h and tutti_p2p.h, and what the NCCL drop-in shares with them.
+// Package capi is the Go side of tutti.h and the headers beside it, and what the NCCL drop-in shares with them.
 // It needs no cgo: cmd/libtutti converts the arguments, and the structures here have the layouts of the header's.
 package capi
 
@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 
 	"github.com/tutti/tutti/ep"
+	"github.com/tutti/tutti/helix"
+	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/core"
 	"github.com/tutti/tutti/internal/fault"
 	"github.com/tutti/tutti/internal/gpu"
@@ -48,8 +50,16 @@ type Library struct {
 	requests Handles[request]
 	groups   Handles[epGroup]
 	objects  Handles[p2pObject]
-	streams  Streams               // of p2p's transfers
+	streams  Streams               // of the calls that have no communicator
 	failure  atomic.Pointer[error] // the latest that was returned
+
+	helixGroups Handles[helixGroup]
+	windows     Handles[window]
+	pools       Handles[pool]
+	scopes      Handles[scope]
+	leases      Handles[term]
+	pins        Handles[call.Buffer]
+	claims      Handles[claim]
 }
 
 // A Status is a tutti_status.
@@ -72,6 +82,8 @@ const (
 	ErrorCapacity
 	ErrorToken
 	ErrorFallback
+	ErrorLease
+	ErrorTable
 )
 
 // ErrPending is the result of a wait whose time ran out.
@@ -104,6 +116,10 @@ func StatusOf(err error) Status {
 		return ErrorExpert
 	case is[*ep.OverflowError](err):
 		return ErrorCapacity
+	case is[*fault.LeaseError](err):
+		return ErrorLease
+	case is[*helix.TableError](err):
+		return ErrorTable
 	}
 	return ErrorSystem
 }

@@ -72,7 +72,8 @@ func (c compiler) libraries(ctx context.Context) error {
 		return err
 	}
 	const shim = "cmd/libtutti/shim/"
-	for file, sources := range map[string][]string{LibraryFile: {shim + "tutti.c", shim + "ep.c", shim + "p2p.c"}, DropInFile: {shim + "nccl.c"}} {
+	own := []string{shim + "tutti.c", shim + "ep.c", shim + "p2p.c", shim + "window.c", shim + "helix.c"}
+	for file, sources := range map[string][]string{LibraryFile: own, DropInFile: {shim + "nccl.c"}} {
 		// Go's runtime cannot be unloaded, so neither may a library that has loaded it.
 		flags := "-Wl,-soname," + filepath.Base(file) + ",-z,nodelete,-z,defs"
 		if err := c.cc(ctx, file, append([]string{"-shared", flags, shim + "loader.c"}, sources...)...); err != nil {

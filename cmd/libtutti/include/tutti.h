@@ -43,7 +43,9 @@ typedef enum {
   TUTTI_ERROR_EXPERT = 11,     /* tutti_ep.h: an expert id is out of range or repeated; the group goes on */
   TUTTI_ERROR_CAPACITY = 12,   /* tutti_ep.h: a routing needs more rows than the capacity; the group goes on */
   TUTTI_ERROR_TOKEN = 13,      /* tutti_p2p.h: the peer has revoked the token, or never gave it out */
-  TUTTI_ERROR_FALLBACK = 14    /* tutti_p2p.h: a strict endpoint would have to take a slower path */
+  TUTTI_ERROR_FALLBACK = 14,   /* tutti_p2p.h: a strict endpoint would have to take a slower path */
+  TUTTI_ERROR_LEASE = 15,      /* tutti_window.h: a lease is used after its release, released twice, or leaked */
+  TUTTI_ERROR_TABLE = 16       /* tutti_helix.h: a page table or a length is bad; the group goes on */
 } tutti_status;
 
 /* The explanation of this thread's latest error. It lasts until the thread's next call. */
@@ -131,6 +133,9 @@ typedef enum {
 } tutti_type;
 
 typedef enum { TUTTI_UNUSED = 0, TUTTI_HOST = 1, TUTTI_GPU = 2 } tutti_memory;
+
+/* In place of a GPU's ordinal, for a window, a pool or a group. */
+#define TUTTI_ON_HOST (-1)
 
 /* A run of elements. The zero buffer stands for one that this rank does not use. A call borrows its
  * buffers until it has finished: on a GPU, until its stream has passed it. */

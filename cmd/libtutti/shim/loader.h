@@ -12,12 +12,13 @@ extern __thread caller this_caller;
 /* Returns a function of the core, which it keeps in *cache; or NULL, with the thread's error set. */
 void *find_in_core(void *_Atomic *cache, const char *name);
 
-/* Calls a function of core.h for this thread, or gives the value of failure. */
-#define CALL_CORE(failure, name, ...)                           \
-  __extension__({                                               \
-    static void *_Atomic cache;                                 \
-    __typeof__(&name) function = find_in_core(&cache, #name);   \
-    function ? function(&this_caller, ##__VA_ARGS__) : failure; \
+/* Calls a function of core.h for this thread, or gives the value of failure. Its own variables would hide
+ * arguments of the same names. */
+#define CALL_CORE(failure, name, ...)                                     \
+  __extension__({                                                         \
+    static void *_Atomic core_cache;                                      \
+    __typeof__(&name) core_function = find_in_core(&core_cache, #name);   \
+    core_function ? core_function(&this_caller, ##__VA_ARGS__) : failure; \
   })
 
 /* Sets the thread's error, and returns code. */
