@@ -18,7 +18,6 @@ import (
 	"github.com/tutti/tutti/internal/cuda/cudafake"
 	"github.com/tutti/tutti/internal/dtype"
 	"github.com/tutti/tutti/internal/gpu"
-	"github.com/tutti/tutti/internal/gpu/kernels"
 	. "github.com/tutti/tutti/internal/ranktest" //nolint:revive,staticcheck // its assertions are most of these tests' words
 	"github.com/tutti/tutti/internal/transcript"
 )
@@ -41,7 +40,7 @@ func (r *rank) Index() int { return r.index }
 
 // pair runs body on two simulated processes that share a GPU.
 func pair(t *testing.T, body func(r *rank)) {
-	machine, id := NewMachine(cudafake.Config{Kernel: kernels.Emulate}), bootstrap.NewID()
+	machine, id := NewMachine(cudafake.Config{Kernel: emulate}), bootstrap.NewID()
 	defer machine.Finish(t)
 	var wg sync.WaitGroup
 	for index := range 2 {

@@ -56,7 +56,6 @@ static void merge(tutti_helix_group *group, int rank) {
   CHECK(fabs(out[0] - 1.2 * parts[0][0]) < 1e-5);
   GIVES(tutti_helix_merge_local(&dst, &stacked, -1, NULL), TUTTI_ERROR_ARGUMENT, "-1 parts");
 
-  stacked.base2 = 0;
   if (rank) OK(tutti_helix_refuse(group, "no memory for the partial results"));
   else GIVES(tutti_helix_merge(group, &dst, &stacked, NULL), TUTTI_ERROR_PEER, "no memory for the partial results");
 }
