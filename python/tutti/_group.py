@@ -33,8 +33,8 @@ class Group(Identity):
         self._members = list(members)
         self._timeout = timeout
         meeting_place = store if is_world else distributed_c10d._get_default_store()
-        communicator = _rendezvous.join(meeting_place, rank, self._members, timeout)
-        self._dispatcher = Dispatcher(communicator, Operations(rank, len(members)), self._end_block)
+        self.communicator = _rendezvous.join(meeting_place, rank, self._members, timeout)
+        self._dispatcher = Dispatcher(self.communicator, Operations(rank, len(members)), self._end_block)
 
     # Collectives
 

@@ -11,8 +11,11 @@ from pathlib import Path
 
 from torch.distributed import DistBackendError
 
+from tutti._errors import LeaseError
+
 ID_BYTES = 128
 ANY_RANK = -1
+ON_HOST = -1
 
 
 class Status(IntEnum):
@@ -29,6 +32,8 @@ class Status(IntEnum):
     ERROR_CAPACITY = 12
     ERROR_TOKEN = 13
     ERROR_FALLBACK = 14
+    ERROR_LEASE = 15
+    ERROR_TABLE = 16
 
 
 class Type(IntEnum):
@@ -137,6 +142,14 @@ def load() -> ctypes.CDLL:
     return library
 
 
+def declare(functions: dict[str, list[type]]) -> ctypes.CDLL:
+    """Return the library, with the parameters of another header's functions."""
+    library = load()
+    for name, parameters in functions.items():
+        getattr(library, name).argtypes = parameters
+    return library
+
+
 _FAILURES = (Status.ERROR_MISMATCH, Status.ERROR_PEER, Status.ERROR_TIMEOUT, Status.ERROR_DEVICE)
 
 failures: deque[str] = deque(maxlen=1)
@@ -148,6 +161,8 @@ def error_for(status: int) -> Exception:
     text = load().tutti_last_error().decode(errors="replace")
     if status in _FAILURES:
         failures.append(text)
+    if status == Status.ERROR_LEASE:
+        return LeaseError(text)
     return ValueError(text) if status == Status.ERROR_ARGUMENT else DistBackendError(text)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from tutti._guard import GuardedTensor, plain
 from tutti._library import BUFFER, CALL, UNUSED, Buffer, Memory, Operation, Reduction, Type
 
 # The library's type for a dtype, and how many of those make one element. Any other dtype travels
@@ -177,7 +178,7 @@ class Plan:
     def _admit(self, tensor: Tensor) -> Tensor:
         """Return the plain tensor behind tensor, if the library can use its memory."""
         if type(tensor) is not Tensor:
-            tensor = _unwrap(tensor)
+            tensor = unwrap(tensor)
         if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
             raise ValueError(
                 "tutti: nested and quantized tensors cannot be sent, and sparse ones only by "
@@ -214,7 +215,9 @@ def _gpu_place(device: torch.device) -> tuple[int, int]:
     return Memory.GPU, device.index
 
 
-def _unwrap(tensor: Tensor) -> Tensor:
+def unwrap(tensor: Tensor, name: str = "an argument") -> Tensor:
+    if type(tensor) is GuardedTensor:
+        return plain(tensor, name)
     if not isinstance(tensor, Tensor):
         raise TypeError(f"tutti: expected a tensor, not {type(tensor).__name__}")
     if type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__:

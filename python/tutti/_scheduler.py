@@ -9,6 +9,7 @@ from torch.distributed import DistBackendError
 
 from tutti import _background, _cuda, _uncaught
 from tutti._communicator import Communicator
+from tutti._errors import LeaseError
 from tutti._plan import Plan
 from tutti._work import Work
 
@@ -82,7 +83,7 @@ class Scheduler:
             if self._failed and not any(work.reported for work in self._failed):
                 self._failed[0].wait()
             self._communicator.close()
-        except DistBackendError as error:
+        except (DistBackendError, LeaseError) as error:
             if not unwinding and not at_exit:
                 raise
             print(error, file=sys.stderr)  # Raised, it would hide the exception under way, or skip other groups.

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.distributed import ReduceOp
 
+from tutti._guard import GuardedTensor, plain
 from tutti._library import CALL, Memory, Operation, Reduction
 from tutti._plan import TYPES
 from tutti._reduction import REDUCTIONS
@@ -16,6 +17,8 @@ from tutti._reduction import REDUCTIONS
 
 def all_reduce(tensor: Tensor, op: ReduceOp) -> bytes | None:
     """Return the call, or None if the tensor needs a plan's copies or checks."""
+    if type(tensor) is GuardedTensor and not tensor._term.ending:
+        tensor = plain(tensor)
     if type(tensor) is not Tensor or not tensor.is_cpu or tensor.layout is not torch.strided or tensor.is_nested:
         return None
     try:

@@ -1,4 +1,4 @@
-"""What the programs in this folder share. Only those that test tutti.ep import tutti."""
+"""What the programs in this folder share. Only those that test more than the backend import tutti."""
 
 import contextlib
 import os

@@ -5,8 +5,9 @@ received, handle = group.dispatch(tokens, ids, weights)
 sums = group.combine(run_experts(received), handle)
 """
 
+from tutti._errors import MismatchError, PeerError
 from tutti.ep._config import Config, Shape, Shapes
-from tutti.ep._errors import CapacityError, ExpertError, MismatchError, PeerError
+from tutti.ep._errors import CapacityError, ExpertError
 from tutti.ep._group import Group, Handle
 from tutti.ep._outputs import Outputs, Received
 

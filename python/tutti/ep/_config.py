@@ -1,6 +1,5 @@
 """What the ranks of a group agree on, and the shapes that follow from it."""
 
-import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -8,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 
 from tutti._plan import TYPES
+from tutti._values import choice, whole
 from tutti.ep import _native
 
 _ALGORITHMS = {"high_throughput": 0, "low_latency": 1}
@@ -67,7 +67,7 @@ class Config:
 
     def shapes(self, ranks: int) -> Shapes:
         """Return the outputs' shapes in a group of that size. No routing needs more, unless capacity is set."""
-        found = _native.shapes(pack(self), _whole("ranks", ranks, 32))[: len(Shapes._fields)]
+        found = _native.shapes(pack(self), whole("ranks", ranks, 32))[: len(Shapes._fields)]
         return Shapes._make(Shape(dims, _DTYPES[type_]) if dims else None for type_, dims in found)
 
 
@@ -81,23 +81,7 @@ def pack(c: Config) -> bytes:
         "fp8": _FP8,
     }
     return _native.CONFIG.pack(
-        *(_whole(name, getattr(c, name), 64) for name in sizes),
-        *(_choice(name, getattr(c, name), known) for name, known in choices.items()),
+        *(whole(name, getattr(c, name), 64) for name in sizes),
+        *(choice(name, getattr(c, name), known) for name, known in choices.items()),
         *map(bool, (c.round_scales, c.weighted, c.masking)),
     )
-
-
-def _whole(name: str, value: int, bits: int) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise TypeError(f"tutti: {name} is {value!r}; give an integer") from None
-    if number.bit_length() >= bits:
-        raise ValueError(f"tutti: {name} is {number}, which is far past the limit")
-    return number
-
-
-def _choice(name: str, value: object, known: Mapping[Any, int]) -> int:
-    if value not in list(known):
-        raise ValueError(f"tutti: {name} is {value!r}; give one of {', '.join(map(repr, known))}")
-    return known[value]

@@ -1,7 +1,5 @@
 """The errors that a program may want to tell apart. Their ranks are numbered as in their texts."""
 
-from torch.distributed import DistBackendError
-
 
 class ExpertError(ValueError):
     """An expert id is out of range, or a token has it twice. Every rank gets this, and the group goes on."""
@@ -19,14 +17,3 @@ class CapacityError(RuntimeError):
     """The one that would receive most."""
     rows: int
     """A capacity that would do."""
-
-
-class MismatchError(DistBackendError):
-    """Ranks disagree on the configuration, or make different calls."""
-
-
-class PeerError(DistBackendError):
-    """A rank has died, left, or refused its part of a call. The group has failed."""
-
-    rank: int = -1
-    """-1 if it was lost while the group was being made."""

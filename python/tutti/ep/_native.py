@@ -11,9 +11,10 @@ from torch.distributed import DistBackendError
 
 from tutti import _library
 from tutti._communicator import Communicator
+from tutti._errors import MismatchError, PeerError
 from tutti._interrupt import waiter
 from tutti._library import BUFFER, Status
-from tutti.ep._errors import CapacityError, ExpertError, MismatchError, PeerError
+from tutti.ep._errors import CapacityError, ExpertError
 
 HOST = -1
 
@@ -58,10 +59,7 @@ _ERRORS: dict[int, type[Exception]] = {
 
 @functools.cache
 def _load() -> ctypes.CDLL:
-    library = _library.load()
-    for name, parameters in _PARAMETERS.items():
-        getattr(library, name).argtypes = parameters
-    return library
+    return _library.declare(_PARAMETERS)
 
 
 def shapes(config: bytes, ranks: int) -> list[tuple[int, tuple[int, ...]]]:

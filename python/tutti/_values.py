@@ -1,0 +1,33 @@
+"""Checks numbers and choices on their way to C, which would silently cut those that do not fit."""
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+
+def whole(name: str, value: int, bits: int) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"tutti: {name} is {value!r}; give an integer") from None
+    if number.bit_length() >= bits:
+        raise ValueError(f"tutti: {name} is {number}, which is far past the limit")
+    return number
+
+
+def choice(name: str, value: object, known: Mapping[Any, int]) -> int:
+    if value not in list(known):
+        raise ValueError(f"tutti: {name} is {value!r}; give one of {', '.join(map(repr, known))}")
+    return known[value]
+
+
+def dims_of(shape: int | Sequence[int]) -> tuple[tuple[int, ...], int]:
+    """Return a shape's dimensions, and its number of elements."""
+    try:
+        dims = tuple(map(operator.index, shape if isinstance(shape, (tuple, list)) else (shape,)))
+    except TypeError:
+        raise TypeError(f"tutti: the shape is {shape!r}; give an integer, or a tuple of them") from None
+    if dims and min(dims) < 0:
+        raise ValueError(f"tutti: the shape is {list(dims)}; no dimension can be negative")
+    return dims, whole("the number of elements", math.prod(dims), 56)
