@@ -3,8 +3,7 @@
 import math
 
 import torch
-from helix_world import MEDIA, Batch, close, new_group, subgroup
-from world import same
+from helix_world import MEDIA, Batch, close, new_group, same, subgroup
 
 from tutti import helix
 

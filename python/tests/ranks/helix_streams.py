@@ -3,8 +3,8 @@
 import gc
 
 import torch
-from helix_world import MEDIA, Batch, close, here, new_group
-from world import raises, same
+from helix_world import MEDIA, Batch, close, here, new_group, same
+from world import raises
 
 import tutti
 from tutti import helix

@@ -110,11 +110,22 @@ class Batch:
         close(out, outputs[:, own], self.group.config.dtype)
         close(out, self.pytorchs()[:, own], self.group.config.dtype)
         if log_sum_exp is not None:
-            torch.testing.assert_close(log_sum_exp.cpu().double(), logarithms[:, own], rtol=1e-5, atol=1e-4)
+            _compare(log_sum_exp, logarithms[:, own], 1e-5, 1e-4)
 
 
 def close(actual, expected, dtype):
     """Allow for rounding the result, and for float32 sums. A GPU may also round the weights of values as large as 4."""
-    rounding = torch.finfo(actual.dtype).eps
-    weights = 4 * torch.finfo(dtype).eps / 2 if actual.is_cuda else 0
-    torch.testing.assert_close(actual.cpu().double(), expected.double(), rtol=rounding, atol=1e-4 + weights)
+    weights = 2 * torch.finfo(dtype).eps if actual.is_cuda else 0
+    _compare(actual, expected, torch.finfo(actual.dtype).eps, 1e-4 + weights)
+
+
+def same(actual, expected):
+    assert actual.dtype == expected.dtype
+    _compare(actual, expected, 0, 0)
+
+
+def _compare(actual, expected, rtol, atol):
+    # The first call of torch.testing.assert_close takes seconds, for its imports.
+    actual, expected = actual.cpu().double(), expected.cpu().double()
+    assert actual.shape == expected.shape
+    assert torch.allclose(actual, expected, rtol, atol), f"they differ by up to {(actual - expected).abs().max()}"

@@ -6,9 +6,9 @@ import pickle
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
-from helix_world import Batch, here, new_group
+from helix_world import Batch, here, new_group, same
 from pool_scopes import new_pool
-from world import raises, same
+from world import raises
 
 from tutti import LeaseError
 
@@ -70,7 +70,8 @@ def check_compiled_function_takes_a_lease(w):
             with pool.scope() as scope:
                 t = scope.empty((4, 4)).copy_(w.data(4, 4, rank=rank))
                 results = compiled(t)
-                same([result.clone() for result in results], list(function(w.data(4, 4, rank=rank))))
+                for result, expected in zip(results, function(w.data(4, 4, rank=rank)), strict=True):
+                    same(result, expected)
             for use in (results[0].sum, lambda t=t: compiled(t)):
                 with raises(LeaseError, "is used after its release"):
                     use()

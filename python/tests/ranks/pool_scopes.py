@@ -4,8 +4,8 @@ import gc
 
 import torch
 import torch.distributed as dist
-from helix_world import here, subgroup
-from world import raises, same
+from helix_world import here, same, subgroup
+from world import raises
 
 import tutti
 from tutti import LeaseError

@@ -2,8 +2,8 @@
 
 import torch
 import torch.distributed as dist
-from helix_world import here
-from world import raises, same
+from helix_world import here, same
+from world import raises
 
 import tutti
 
