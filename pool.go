@@ -26,7 +26,7 @@ func (c *Comm) NewPool(ctx context.Context, device *Device, limitBytes int) (*Po
 func (p *Pool) inner() *lease.Pool { return (*lease.Pool)(p) }
 
 // Begin opens an outermost scope, which must be ended. On a GPU, its leases are for work on stream: one is ready
-// for whatever is queued there after Take, and its next user waits for whatever was queued before its release.
+// for whatever is queued there after Take, and a user on another stream waits for all that is on this one.
 // On the host, stream is nil. A bad stream is reported by the scope's calls.
 //
 //go:noinline
@@ -69,8 +69,8 @@ type Scope struct {
 // is a collective that allocates one, and free windows may be closed to stay within the limit. If that is not
 // enough, or if any rank's allocation fails, all ranks get ordinary memory instead.
 //
-// A graph that [Stream.Capture] records on the scope's stream owns every lease that exists meanwhile: after its
-// release, the memory is lent to nothing outside that capture until the graph is closed.
+// A graph that [Stream.Capture] records owns the leases that its calls use and, on the scope's stream, all that exist
+// meanwhile. After their release, the memory is lent to nothing outside that capture until the graph is closed.
 //
 //go:noinline
 func (s Scope) Take(ctx context.Context, t Type, count int) (Lease, error) {

@@ -1,6 +1,7 @@
 package tutti_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -314,6 +315,48 @@ func TestPoolsThatDriftApartGiveAnError(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestEveryCollectiveThatComparesLeasesSeesEachOfThem(t *testing.T) {
+	calls := []func(c *tutti.Comm, ctx context.Context, whole, other tutti.Buffer) error{
+		func(c *tutti.Comm, ctx context.Context, a, b tutti.Buffer) error {
+			return c.AllReduce(ctx, a, b, tutti.Sum)
+		},
+		func(c *tutti.Comm, ctx context.Context, a, b tutti.Buffer) error {
+			return c.ReduceScatter(ctx, a.Slice(0, 1), b, tutti.Sum)
+		},
+		func(c *tutti.Comm, ctx context.Context, a, b tutti.Buffer) error {
+			return c.AllGather(ctx, b, a.Slice(0, 1))
+		},
+		(*tutti.Comm).AllToAll,
+	}
+	each(t, []world{hostGoroutines}, 2, func(r *rank) {
+		for trial := range 16 {
+			comm := must(r.Split(r.ctx, 0, r.index))(r)
+			s := must(comm.NewPool(r.ctx, nil, 1<<20))(r).Begin(nil)
+			take := func() tutti.Lease { return must(s.Take(r.ctx, tutti.TypeInt32, 2+trial))(r) }
+			older, spares := take(), []tutti.Lease{take(), take()}
+			r.ok(errors.Join(spares[r.index].Release(), spares[1-r.index].Release())) // the only difference
+			err := calls[trial%4](comm, r.ctx, older.Buffer().Slice(0, 2), take().Buffer().Slice(0, 2))
+			failsWith[*tutti.MismatchError](r, s.End(err), "pools have drifted apart")
+			r.ok(r.Barrier(r.ctx))
+			comm.Abort()
+		}
+	})
+}
+
+func TestTheLimitCountsTheMemoryThatWindowsTake(t *testing.T) {
+	each(t, []world{hostProcesses}, 1, func(r *rank) {
+		const limit = 16 << 20
+		l := r.lender(limit)
+		s := l.begin()
+		for l.take(s, 2<<20+4).Pooled() {
+		}
+		if got := resident(r, "tutti-window"); got > limit+64<<10 || got < limit/2 {
+			stop(r, "%d bytes are resident under a limit of %d", got, limit)
+		}
+		r.ok(s.End(nil))
+	})
 }
 
 // exhaustDescriptors keeps this process from opening any more.

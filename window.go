@@ -54,7 +54,7 @@ func (w *Window) Get(ctx context.Context, dst Buffer, peer, offset int) error {
 	return w.core.Copy(ctx, w.stream, call.Get, dst.buffer, peer, offset)
 }
 
-// Signal sends a peer a signal, which arrives after this rank's earlier puts and gets have finished.
+// Signal sends a peer a signal, which arrives after the puts and gets that have returned or, on a stream, are queued there.
 // Signals are counted for each pair of ranks and each window.
 func (w *Window) Signal(ctx context.Context, peer int) error {
 	return w.core.Signal(ctx, w.stream, peer)

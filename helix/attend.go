@@ -2,6 +2,7 @@ package helix
 
 import (
 	"context"
+	"errors"
 
 	"github.com/tutti/tutti"
 	"github.com/tutti/tutti/helix/internal/shard"
@@ -30,7 +31,7 @@ func (g *Group) Attend(ctx context.Context, dst Result, cache Cache, queries tut
 	c.result(&g.result, dst, batch, shape.OwnHeads(), shape.ValueSize)
 	c.apart(&g.result, named{"queries", &q}, named{"Cache.Keys", &g.cache.Keys}, named{"Cache.Values", &g.cache.Values},
 		named{"Cache.Table", &g.cache.Table}, named{"Cache.Lengths", &g.cache.Lengths})
-	stream, err := g.begin(c.err)
+	stream, err := g.begin(ctx, c.err)
 	if err == nil && batch > 0 {
 		err = g.kernels.Attend(stream, g.outbox(batch), &g.cache, q)
 	}
@@ -46,7 +47,7 @@ func (g *Group) Merge(ctx context.Context, dst Result, partial Partial) error {
 	c.exactly("Partial.Output", &g.part.Output, anyFloat, wide, batch, shape.Heads, shape.ValueSize)
 	c.result(&g.result, dst, batch, shape.OwnHeads(), shape.ValueSize)
 	c.apart(&g.result, named{"Partial.Output", &g.part.Output}, named{"the partial's statistics", &g.part.Stats})
-	stream, err := g.begin(c.err)
+	stream, err := g.begin(ctx, c.err)
 	if err == nil && batch > 0 {
 		err = g.kernels.Pack(stream, g.outbox(batch), &g.part, batch)
 	}
@@ -55,7 +56,12 @@ func (g *Group) Merge(ctx context.Context, dst Result, partial Partial) error {
 
 // Refuse takes the place of an Attend or a Merge that this rank finds it cannot make. The ranks that make it
 // get the reason in a [tutti.PeerError], rather than wait. If all refuse, the group goes on working.
-func (g *Group) Refuse(reason error) { g.refuse(call.Attend, reason) }
+func (g *Group) Refuse(reason error) {
+	if reason == nil {
+		reason = errors.New("it gave no reason")
+	}
+	g.refuse(call.Attend, reason)
+}
 
 // arguments are those of the call under way. They are here, since on the stack they would escape.
 type arguments struct {

@@ -53,7 +53,7 @@ func (g *Group) Append(ctx context.Context, cache Cache, keys, values tutti.Buff
 	newKeys, newValues := unwrap(keys), unwrap(values)
 	c.cache(&g.cache, cache)
 	tokens := c.newTokens(&g.cache, &newKeys, &newValues)
-	stream, err := g.begin(c.err)
+	stream, err := g.begin(ctx, c.err)
 	if err == nil && tokens > 0 {
 		err = g.kernels.Append(stream, &g.cache, newKeys, newValues, tokens)
 	}

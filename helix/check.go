@@ -16,6 +16,7 @@ type checker struct {
 	owner    string          // what decides the device
 	device   *gpu.Device     // nil for the host
 	geometry *shard.Geometry // nil without a group
+	on       *gpu.Stream     // nil without one
 	err      error
 }
 
@@ -45,6 +46,7 @@ func (c *checker) stream(s *gpu.Stream) {
 	case s.Device() != c.device:
 		c.refuse("use another stream, or none on the host", "the stream is on GPU %d, but %s is on %s", s.Device().Ordinal(), c.owner, placeOf(c.device))
 	default:
+		c.on = s
 		_, c.err = s.Capturing() // which refuses a closed stream
 	}
 }
@@ -63,7 +65,10 @@ func (c *checker) kind(name string, b *call.Buffer, t dtype.Type, alignment uint
 	case d != nil && b.Addr%alignment != 0:
 		c.refuse(fmt.Sprintf("on a GPU, start it at a multiple of %d bytes", alignment), "%s at %#x is not aligned", name, b.Addr)
 	default:
-		if c.err = b.Usable(c.op); c.err == nil && d != nil && !allocated(d, b) {
+		if c.err = b.Usable(c.op); c.err == nil && c.on != nil {
+			c.err = c.on.Uses(b)
+		}
+		if c.err == nil && d != nil && !allocated(d, b) {
 			c.refuse("pass GPU memory that is still allocated", "%s at %#x has been freed, or is longer than its allocation", name, b.Addr)
 		}
 	}

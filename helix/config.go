@@ -7,6 +7,7 @@ import (
 
 	"github.com/tutti/tutti"
 	"github.com/tutti/tutti/helix/internal/shard"
+	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/dtype"
 )
 
@@ -55,7 +56,7 @@ type Config struct {
 
 // Limits of a Config.
 const (
-	maxBatch     = 4096
+	maxBatch     = call.MaxBatch
 	maxHeads     = 1 << 12
 	maxMergeSize = 1 << 16
 	maxPage      = 1 << 20

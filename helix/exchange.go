@@ -16,18 +16,20 @@ func (s *state) outbox(batch int) call.Buffer {
 // exchange takes the messages in the outbox to their ranks, and merges them. If this rank could not
 // write its own, it tells the others why.
 func (s *state) exchange(ctx context.Context, stream *gpu.Stream, purpose call.Purpose, batch int, failure error) error {
-	switch {
-	case failure != nil:
+	if failure != nil {
 		s.refuse(purpose, failure)
 		return failure
+	}
+	s.call = call.Call{Kind: call.Barrier, Purpose: purpose, Routing: call.AttentionRouting(batch, s.windows[0].Number())}
+	switch {
 	case s.geometry.Ranks == 1:
 		return cmp.Or(s.comm.Err(), s.merge(stream, s.outbox(batch), batch))
 	case s.medium == AllToAll:
-		return s.sendAndMerge(ctx, stream, purpose, batch)
+		return s.sendAndMerge(ctx, stream, batch)
 	case s.onGPU != nil:
-		return s.onGPU.Exchange(ctx, s.comm, stream, purpose, &s.result, s.outbox(batch), batch)
+		return s.onGPU.Exchange(ctx, s.comm, stream, &s.call, &s.result, s.outbox(batch), batch)
 	}
-	return s.mergeFromPeers(ctx, purpose, batch)
+	return s.mergeFromPeers(ctx, batch)
 }
 
 func (s *state) refuse(purpose call.Purpose, reason error) {
@@ -45,12 +47,29 @@ func (s *state) merge(stream *gpu.Stream, messages call.Buffer, batch int) error
 	return s.kernels.Merge(stream, &s.result, messages, batch)
 }
 
-func (s *state) sendAndMerge(ctx context.Context, stream *gpu.Stream, purpose call.Purpose, batch int) error {
+func (s *state) sendAndMerge(ctx context.Context, stream *gpu.Stream, batch int) error {
 	sent := s.outbox(batch)
 	received := s.windows[1].Buffer().Slice(0, sent.Count)
-	s.call = call.Call{Kind: call.AllToAll, Dst: received, Src: sent, Purpose: purpose, Routing: uint32(batch)}
+	s.call.Kind, s.call.Dst, s.call.Src = call.AllToAll, received, sent
 	if err := s.comm.Do(ctx, stream, &s.call); err != nil {
 		return err
 	}
 	return s.merge(stream, received, batch)
+}
+
+// mergeFromPeers is Windows on the host. Calls alternate between two windows, since a rank that has passed
+// one's barrier knows that all have read the messages of the call before.
+func (s *state) mergeFromPeers(ctx context.Context, batch int) error {
+	window, rank, words := s.windows[s.turns%2], s.geometry.Rank, s.geometry.Message(batch).Words
+	if err := s.comm.Do(ctx, nil, &s.call); err != nil {
+		return err
+	}
+	s.turns++
+	for peer := range s.inbox {
+		s.inbox[peer] = window.Part(peer).Slice(rank*words, (rank+1)*words)
+	}
+	if batch > 0 {
+		s.onHost.MergeMessages(&s.result, s.inbox, batch)
+	}
+	return nil
 }

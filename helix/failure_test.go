@@ -137,15 +137,34 @@ func TestARankMayCloseAsSoonAsItHasItsResult(t *testing.T) {
 	})
 }
 
-// Their barriers are alike, and each rank would read what the other has left in its own group's window.
 func TestSwappedGroupsAreAnError(t *testing.T) {
-	worlds.Each(t, []world{host}, 2, func(r *rank) {
-		comm := must(r.Split(r.Ctx, 0, r.Rank()))(r)
-		defer comm.Abort()
-		layers := []*layer{failingLayer(r, comm, helix.Windows), failingLayer(r, comm, helix.Windows)}
+	eachMedium(t, usualWorlds, 2, func(r *rank, comm *tutti.Comm, medium helix.Medium) {
+		layers := []*layer{failingLayer(r, comm, medium), failingLayer(r, comm, medium)}
 		failsWith[*tutti.MismatchError](r, layers[r.Rank()].attend(), "disagree on the group")
 		r.OK(r.Barrier(r.Ctx))
-		_, _, _ = layers[0].Close(), layers[1].Close(), comm.Close()
+		_, _ = layers[0].Close(), layers[1].Close()
+	})
+}
+
+func TestACallThatWasGivenUpInventsNoFault(t *testing.T) {
+	eachMedium(t, []world{fakeProcesses, cardProcesses}, 2, func(r *rank, comm *tutti.Comm, medium helix.Medium) {
+		l := newLayer(r, comm, small(2, 9), medium)
+		if r.Rank() == 0 {
+			r.OK(l.Attend(r.Ctx, l.out, l.cache, l.queries))
+			comm.Abort()
+			r.OK(l.Close())
+		}
+		r.OK(r.Barrier(r.Ctx))
+		_ = l.Close()
+	})
+}
+
+func TestAllRanksMayRefuseWithNoReason(t *testing.T) {
+	worlds.Each(t, []world{host}, 2, func(r *rank) {
+		l := newLayer(r, r.Comm, small(2, 9), helix.Auto)
+		l.Refuse(nil)
+		l.verify(l.attend())
+		l.close()
 	})
 }
 

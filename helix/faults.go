@@ -28,7 +28,9 @@ func (s *state) takeFault() (err error) {
 		latest, err = s.kernels.TakeFault()
 	}
 	first := cmp.Or(f.earlier, latest)
-	f.earlier = shard.Fault{}
+	if f.earlier = (shard.Fault{}); first.Kind != shard.NoFault && s.comm.Failed() {
+		return err // a merge behind a call that was given up has read notes that nobody wrote
+	}
 	return cmp.Or(err, s.errorOf(first))
 }
 

@@ -20,8 +20,8 @@ import (
 // It and its views belong to one goroutine at a time. Attend and Merge are collectives of the group's
 // communicator, so all ranks must make them and its other calls in the same order.
 //
-// Calls return when they have finished or, on a stream, are queued. Calls on different streams must be ordered
-// by those streams. A queued call reads tables and lengths only when it runs, so [tutti.Stream.Sync] or
+// Calls return when they have finished or, on a stream, are queued. They share working memory, so each follows
+// the one before, whatever their streams; only launches of graphs must be ordered by the program. A queued call reads tables and lengths only when it runs, so [tutti.Stream.Sync] or
 // [Group.Err] returns the faults that it finds there.
 type Group struct {
 	*state
@@ -46,7 +46,9 @@ type state struct {
 	device *gpu.Device
 	own    *gpu.Stream // for calls that have none
 	watch  *gpu.Watch
-	queues bool // calls have been left on streams
+	queues bool        // calls have been left on streams
+	latest *gpu.Mark   // behind the last of them that is not in a graph
+	marked *gpu.Stream // its stream, or nil
 
 	arguments
 	faults faults
@@ -59,7 +61,7 @@ func (g *Group) On(stream *tutti.Stream) *Group { return &Group{g.state, (*gpu.S
 func (g *Group) Medium() Medium { return g.medium }
 
 // Err returns the failure that has ended the communicator or else, once, the first fault in tables and lengths
-// that calls on streams have met. It waits for no stream.
+// that calls on streams have met. It reads that from the GPU, so it waits for a held stream only where they share a hardware queue.
 //
 // [tutti.Stream.Sync] returns both too; Err is for programs that wait for their streams in other ways.
 func (g *Group) Err() error {
@@ -113,6 +115,9 @@ func (s *state) release() (err error) {
 	if s.own != nil {
 		err = errors.Join(err, s.own.Close())
 	}
+	if s.latest != nil {
+		err = errors.Join(err, s.latest.Close())
+	}
 	return err
 }
 
@@ -127,16 +132,43 @@ func (g *Group) checker(ctx context.Context, op string) checker {
 }
 
 // begin returns the stream for a call that has passed its checks, which is nil on the host. end must follow.
-func (g *Group) begin(refusal error) (*gpu.Stream, error) {
+func (g *Group) begin(ctx context.Context, refusal error) (*gpu.Stream, error) {
 	if refusal != nil {
 		return nil, refusal
 	}
 	if g.stream == nil {
+		err := g.follow(g.own)
+		if err == nil && g.marked != nil { // their faults must not be taken for this call's
+			err, g.marked = g.comm.Await(ctx, g.own, nil), nil
+		}
+		if err != nil {
+			return nil, err
+		}
 		return g.own, g.claimFaults()
 	}
 	g.queues = true
 	g.stream.Watch(g.watch)
-	return g.stream, nil
+	return g.stream, g.follow(g.stream)
+}
+
+// follow puts a stream behind the group's queued calls.
+func (s *state) follow(stream *gpu.Stream) error {
+	if s.marked == nil || s.marked == stream {
+		return nil
+	}
+	if capturing, err := stream.Capturing(); capturing || err != nil {
+		return err
+	}
+	return s.latest.Precede(stream)
+}
+
+// lead moves the mark behind a call that stays on its stream.
+func (s *state) lead(stream *gpu.Stream) error {
+	if capturing, err := stream.Capturing(); capturing || err != nil {
+		return err
+	}
+	s.marked = stream
+	return s.latest.Set(stream)
 }
 
 // end returns the result of a call, for which it waits unless the call can stay on its stream.
@@ -144,6 +176,8 @@ func (g *Group) end(ctx context.Context, stream *gpu.Stream, err error) error {
 	g.arguments = arguments{}
 	if stream != nil && stream == g.own {
 		err = g.comm.Await(ctx, stream, err)
+	} else if stream != nil {
+		err = cmp.Or(err, g.lead(stream))
 	}
 	return cmp.Or(err, g.ownFault())
 }

@@ -113,13 +113,15 @@ func (g *Group) load(threads int) (err error) {
 		return err
 	}
 	g.kernels, g.watch = g.onGPU, gpu.NewWatch(g.takeFault)
-	g.own, err = g.device.NewStream()
+	if g.own, err = g.device.NewStream(); err == nil {
+		g.latest, err = g.device.NewMark()
+	}
 	return err
 }
 
 func (s *state) allocate(ctx context.Context, i int) (err error) {
 	shape := s.geometry
-	s.windows[i], err = s.comm.NewWindow(ctx, s.device, dtype.Float32, shape.Ranks*shape.Message(shape.MaxBatch).Words+stampWords)
+	s.windows[i], err = s.comm.NewWindow(ctx, s.device, dtype.Float32, shape.Ranks*shape.Message(shape.MaxBatch).Words)
 	if err == nil {
 		s.windows[i].Linger() // a slower rank may still be merging when this one closes the group
 	}

@@ -6,6 +6,9 @@ import (
 
 	"github.com/tutti/tutti"
 	"github.com/tutti/tutti/helix"
+	"github.com/tutti/tutti/internal/cuda"
+	"github.com/tutti/tutti/internal/cuda/cudafake"
+	"github.com/tutti/tutti/internal/gpu"
 	"github.com/tutti/tutti/internal/ranktest"
 	"github.com/tutti/tutti/internal/ranktest/worlds"
 )
@@ -100,5 +103,52 @@ func TestAStepAllocatesNothing(t *testing.T) {
 			equal(r, "allocations in a step", testing.AllocsPerRun(50, step), 0)
 			l.close()
 		}
+	})
+}
+
+func TestTheGroupsOwnWorkOnAGPUAllocatesNothing(t *testing.T) {
+	idle := world{Name: "fake-idle", Fake: &cudafake.Config{Kernel: func(string, []uint64, func(cuda.Ptr, uint64, bool) []byte) bool { return true }}}
+	worlds.Each(t, []world{idle}, 1, func(r *rank) {
+		l := newLayer(r, r.Comm, small(1, 9), helix.Auto)
+		unwatched := must(r.Device.WrapStream(l.stream.Handle()))(r)
+		queue := func() { _ = l.Attend(r.Ctx, l.out, l.cache, l.queries); _ = unwatched.Sync(r.Ctx) }
+		ofTheFake := testing.AllocsPerRun(50, queue)
+		equal(r, "allocations with the watch", testing.AllocsPerRun(50, func() { queue(); _ = l.Err() }), ofTheFake)
+		l.close()
+	})
+}
+
+func TestCallsFollowEachOtherWhateverTheirStreams(t *testing.T) {
+	worlds.Each(t, streamWorlds, 2, func(r *rank) {
+		for _, medium := range media(r) {
+			first, other := newLayer(r, r.Comm, small(2, 9, 30), medium), r.Stream()
+			second, third := *first, *first
+			second.load(small(2, 40), 0)
+			third.load(small(2, 3, 5, 7), 0)
+			for range 8 {
+				r.OK(first.Attend(r.Ctx, first.out, first.cache, first.queries))
+				r.OK(second.On(other).Attend(r.Ctx, second.out, second.cache, second.queries))
+				third.verify(third.On(nil).Attend(r.Ctx, third.out, third.cache, third.queries))
+				second.verify(other.Sync(r.Ctx))
+				first.verify(first.settle(nil))
+			}
+			first.close()
+		}
+	})
+}
+
+func TestOutputsMayBeInMemoryThatCannotBeShared(t *testing.T) {
+	worlds.Each(t, []world{fakeProcesses, cardProcesses}, 2, func(r *rank) {
+		l := newLayer(r, r.Comm, small(2, 9, 20), helix.Windows)
+		for _, b := range []*tutti.Buffer{&l.out.Output, &l.out.LogSumExp} {
+			cur := (*gpu.Device)(r.Device).Context().Enter()
+			pooled, err := cur.AllocPooled(0, 4096)
+			err = cmp.Or(err, cur.SyncAll())
+			cur.Exit()
+			r.OK(err)
+			*b = must(r.Device.Wrap(uintptr(pooled), b.Type(), b.Len()))(r)
+		}
+		l.verify(l.attend())
+		l.close()
 	})
 }

@@ -19,6 +19,7 @@ type field struct {
 var fields = []field{
 	{"operation", describeOperation},
 	{"routing", describeRouting},
+	{"group", describeGroup},
 	{"batch", describeBatch},
 	{"memory", func(s Signature, _ []int) string {
 		if s.Memory == Host {

@@ -86,7 +86,7 @@ type Signature struct {
 	Op     dtype.Op
 	Memory Memory
 	Root   int16 // for a transfer, the peer, which is not compared
-	// Stamp is a hash of a pool's history, if the call uses a lease of it. In an AllToAll with a Purpose, it is the Routing.
+	// Stamp is a hash of a pool's history, if the call uses a lease of it. In an AllToAll with a Purpose, it is from the Routing.
 	Stamp uint16
 	// Count is the elements in one block: what one rank contributes to, or receives from, one other.
 	// It is 0 in the variable-count forms. In a Barrier and a Custom call, it and Op are as sign sets them.

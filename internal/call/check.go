@@ -110,7 +110,7 @@ func (c *Call) checkCollective(rank, size int) error {
 			return c.Refuse("pad the buffers, or use AllToAllV", "%d elements do not divide among %d ranks", part.Count, size)
 		}
 		if c.Signature.Count /= uint64(size); c.Purpose != 0 {
-			c.Signature.Op, c.Signature.Stamp = dtype.Op(c.Purpose), uint16(c.Routing)
+			c.Signature.Op, c.Signature.Stamp = dtype.Op(c.Purpose), uint16(c.Routing%stampRoutings)
 		}
 	}
 	inPlace := whole.Start()

@@ -11,6 +11,7 @@ import (
 type Loan struct {
 	Memory Buffer // all of it, in bytes
 	Comm   uint64 // the communicator whose ranks have its like
+	Rank   int    // its owner there
 	Window int    // if not 0, the number under which the ranks of this host map it
 	Lender Lender
 
@@ -104,21 +105,27 @@ func (c *Call) BufferAt(i int) *Buffer {
 // Borrow holds the loans of a checked call on a communicator until Return, unless it refuses the call.
 // In the collectives whose ranks all give the same buffers, it signs the call with their stamps.
 func (c *Call) Borrow(comm uint64) error {
-	var stamp uint16
 	for i := range c.NumBuffers() {
-		b := c.BufferAt(i)
-		if err := b.Usable(c.Signature.Name()); err != nil {
+		if err := c.BufferAt(i).Usable(c.Signature.Name()); err != nil {
 			return err
-		}
-		if b.Loan != nil && b.Loan.Comm == comm && b.Count > 0 {
-			stamp = max(stamp, uint16(b.Loan.term.Load()))
 		}
 	}
 	if k := c.Kind; k == AllReduce || k == ReduceScatter || k == AllGather || (k == AllToAll && c.Purpose == 0) {
-		c.Stamp, c.Signature.Stamp = stamp, stamp
+		dst, src := c.Dst.stamp(comm), c.Src.stamp(comm)
+		if c.Stamp = max(dst, src); dst != src && min(dst, src) != 0 { // two leases, either of which may have drifted
+			c.Stamp = uint16((uint32(dst)+uint32(src))%0xffff) + 1
+		}
+		c.Signature.Stamp = c.Stamp
 	}
 	c.countBorrows(1)
 	return nil
+}
+
+func (b *Buffer) stamp(comm uint64) uint16 {
+	if b.Loan == nil || b.Loan.Comm != comm || b.Count == 0 {
+		return 0
+	}
+	return uint16(b.Loan.term.Load())
 }
 
 // Return undoes Borrow.

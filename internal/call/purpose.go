@@ -17,7 +17,7 @@ const (
 	Combine
 	DispatchGradients
 	CombineGradients
-	Attend // in these two, a call's Routing is the size of the batch
+	Attend // in these two, a call's Routing is from AttentionRouting
 	MergeAttention
 	AllocateWindow
 	GrowPool
@@ -79,14 +79,37 @@ func describeRouting(s Signature, _ []int) string {
 	return fmt.Sprintf("the handle of the group's routing number %d", s.Count%routings)
 }
 
+// MaxBatch is the most sequences in a call of attention.
+const MaxBatch = 4096
+
+// AttentionRouting packs the size of a batch and a number for its group. An AllToAll has room only for that
+// modulo stampRoutings, and so tells 15 groups apart.
+func AttentionRouting(batch, group int) uint32 {
+	return uint32(batch + group%(routings/batches)*batches)
+}
+
+const batches, stampRoutings = MaxBatch + 1, 15 * (MaxBatch + 1)
+
+// attentionRouting returns false for a call that is not attention.
+func (s Signature) attentionRouting() (routing uint64, ok bool) {
+	if routing = s.Count % routings; s.Kind == AllToAll {
+		routing = uint64(s.Stamp)
+	}
+	return routing, s.hasPurpose() && (Purpose(s.Op) == Attend || Purpose(s.Op) == MergeAttention)
+}
+
+func describeGroup(s Signature, _ []int) string {
+	if routing, ok := s.attentionRouting(); ok {
+		return fmt.Sprintf("helix group %d", routing/batches)
+	}
+	return ""
+}
+
 func describeBatch(s Signature, _ []int) string {
-	if !s.hasPurpose() || (Purpose(s.Op) != Attend && Purpose(s.Op) != MergeAttention) {
-		return ""
+	if routing, ok := s.attentionRouting(); ok {
+		return fmt.Sprintf("a batch of %d", routing%batches)
 	}
-	if s.Kind == AllToAll {
-		return fmt.Sprintf("a batch of %d", s.Stamp)
-	}
-	return fmt.Sprintf("a batch of %d", s.Count%routings)
+	return ""
 }
 
 func describeStep(s Signature, _ []int) string {

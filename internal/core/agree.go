@@ -54,7 +54,7 @@ func Agree(ctx context.Context, c *Comm, op string, terms []Term) error {
 	}
 	all, err := c.Gather(ctx, own...)
 	if err != nil {
-		return err
+		return within(op, err)
 	}
 	for i, t := range terms {
 		if odd := call.Vote(t.Name, c.GlobalRanks(), func(rank int) string { return fmt.Sprint(t.Text(all[rank*len(terms)+i])) }); odd != nil {
@@ -63,6 +63,17 @@ func Agree(ctx context.Context, c *Comm, op string, terms []Term) error {
 		}
 	}
 	return nil
+}
+
+// within has a departure name the user's call, rather than a collective that is part of it.
+func within(op string, err error) error {
+	peer, ok := err.(*fault.PeerError) //nolint:errorlint // a wrapped one has its words already
+	if !ok || peer.Refused {
+		return err
+	}
+	named := *peer
+	named.Op = op
+	return &named
 }
 
 // Gather returns all ranks' values, one rank's after another's.
@@ -82,7 +93,7 @@ func (c *Comm) Vote(ctx context.Context, op string, problem error) error {
 	all, err := c.Gather(ctx, Flag("", problem != nil).Value)
 	first := slices.Index(all, 1)
 	if err != nil || first < 0 {
-		return err
+		return within(op, err)
 	}
 	text := make([]byte, 512)
 	if problem != nil {
@@ -90,7 +101,7 @@ func (c *Comm) Vote(ctx context.Context, op string, problem error) error {
 	}
 	shared := call.HostBuffer(text, dtype.Uint8)
 	if err := c.Do(ctx, nil, &call.Call{Kind: call.Broadcast, Dst: shared, Src: shared, Peer: first}); err != nil {
-		return err
+		return within(op, err)
 	}
 	cause := "refused its own call: " + string(bytes.TrimRight(text, "\x00"))
 	return Shortfall{cmp.Or[error](problem, &fault.PeerError{Peer: c.global[first], Op: op, Cause: cause, Refused: true})}

@@ -59,6 +59,7 @@ type Comm struct {
 	ending   atomic.Pointer[error]
 	reported atomic.Bool // a call has returned the communicator's failure
 	cutShort atomic.Bool // this rank has aborted calls
+	failed   atomic.Bool // set by noteFailure
 	noted    sync.Once   // see noteFailure
 	gone     chan struct{}
 

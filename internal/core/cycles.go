@@ -58,6 +58,8 @@ func (c *Comm) observe(state *deadlock.State, pending []recorder.Record) {
 		}
 		switch {
 		case !s.Kind.IsTransfer():
+		case s.Memory == call.Host && s.Kind.IsOneSided():
+			k.Unanswered, k.Expires = c.lending.observeWait(r.Mark())
 		case s.Memory == call.Host:
 			if i := slices.IndexFunc(onHost, func(u host.Unanswered) bool { return u.Mark == r.Mark() }); i >= 0 {
 				if k.Unanswered, k.Expires = true, onHost[i].Expires; onHost[i].Heard {

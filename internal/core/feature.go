@@ -3,9 +3,11 @@ package core
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 
+	"github.com/tutti/tutti/internal/fault"
 	"github.com/tutti/tutti/internal/gpu"
 	"github.com/tutti/tutti/internal/simd"
 )
@@ -44,6 +46,12 @@ func (c *Comm) Fail(err error) error {
 		return cmp.Or(err, first)
 	}
 	return c.leave(c.roster.Raise(err))
+}
+
+// Failed reports whether the communicator has failed or been aborted, even if it has been closed since.
+func (c *Comm) Failed() bool {
+	err := c.Err()
+	return err != nil && (!errors.Is(err, fault.ErrClosed) || c.failed.Load())
 }
 
 // Await waits for a stream that holds the communicator's calls, and returns queued if that is an error.

@@ -16,6 +16,7 @@ type lending struct {
 	windows int                          // how many have been numbered
 	pools   []Pool
 	leaked  error
+	waits   []*signalWait // on the host, those that have had to wait
 }
 
 // A Pool is closed with its communicator, if not before.

@@ -85,6 +85,7 @@ type signalWait struct {
 	window   *Window
 	call     call.Call
 	from, to int // places
+	expires  bool
 	took     bool
 	err      error
 	stall    roster.Stall
@@ -97,6 +98,11 @@ func (w *Window) awaitSignal(ctx context.Context, k *call.Call) error {
 	s := signalWaits.Get().(*signalWait)
 	defer signalWaits.Put(s)
 	*s = signalWait{window: w, call: *k, from: w.placeOf(k.Peer), to: w.placeOf(w.comm.Rank())}
+	if s.take() {
+		return nil
+	}
+	s.expires = w.comm.roster.Expires(ctx)
+	defer w.comm.lending.forgetWait(w.comm.lending.noteWait(s))
 	if err := w.comm.roster.Await(ctx, &s.stall, s); !s.took {
 		return cmp.Or(err, s.err)
 	}
@@ -131,6 +137,31 @@ func (s *signalWait) Bell() *shm.Bell { return s.window.comm.roster.Inbox(s.wind
 
 func (s *signalWait) Awaited() (roster.Subject, []int) {
 	return roster.SubjectOf(&s.call), []int{s.call.Peer}
+}
+
+func (l *lending) noteWait(s *signalWait) *signalWait {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.waits = append(l.waits, s)
+	return s
+}
+
+func (l *lending) forgetWait(s *signalWait) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.waits = slices.DeleteFunc(l.waits, func(other *signalWait) bool { return other == s })
+}
+
+// observeWait tells the search for cycles whether a wait has no signal to take, and whether its context may end it.
+func (l *lending) observeWait(mark call.Mark) (unanswered, expires bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, s := range l.waits {
+		if s.call.Mark == mark {
+			return s.window.taken[s.from].Load() == s.window.shared.Signals(s.from, s.to).Load(), s.expires
+		}
+	}
+	return false, false
 }
 
 func (c *Comm) wakeAll() {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -50,6 +51,9 @@ func (c *Comm) Refuse(k *call.Call, err error) {
 	}
 	defer c.leave(nil) //nolint:errcheck // it returns its argument
 	reason := err.Error()
+	if misuse, ok := errors.AsType[*fault.LeaseError](err); ok {
+		reason = strings.TrimPrefix(misuse.Error(), "tutti: "+misuse.Op+": ")
+	}
 	if refusal, ok := errors.AsType[*fault.ArgumentError](err); ok {
 		reason = refusal.Problem + "; " + refusal.Remedy
 	}

@@ -75,6 +75,7 @@ func (c *Comm) noteFailure(err error) {
 	if errors.Is(err, fault.ErrClosed) || (errors.Is(err, fault.ErrAborted) && !c.cutShort.Load()) {
 		return
 	}
+	c.failed.Store(true)
 	c.noted.Do(func() {
 		if cycle, ok := errors.AsType[*fault.DeadlockError](err); ok {
 			c.tracker.Condemn(cycle)

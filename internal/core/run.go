@@ -209,6 +209,11 @@ func (g *Group) borrow() error {
 			return err
 		}
 		g.holding = g.lent[:i+1]
+		for n := 0; it.stream != nil && n < it.call.NumBuffers(); n++ {
+			if err := it.stream.Uses(it.call.BufferAt(n)); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
 }

@@ -41,14 +41,13 @@ type Window struct {
 func (c *Comm) NewWindow(ctx context.Context, d *gpu.Device, t dtype.Type, count int) (*Window, error) {
 	opening := call.Call{Kind: call.Barrier, Purpose: call.AllocateWindow}
 	op := opening.Purpose.String()
-	if err := CheckSize(op, t, count); err != nil {
-		c.Refuse(&opening, err)
-		return nil, err
-	}
 	if err := c.Do(ctx, nil, &opening); err != nil {
 		return nil, err
 	}
 	if err := Agree(ctx, c, op, []Term{Place(d != nil), Named("type", t), Number("count", count)}); err != nil {
+		return nil, err
+	}
+	if err := CheckSize(op, t, count); err != nil {
 		return nil, err
 	}
 	w, err := c.Allocate(ctx, op, d, count*t.Size(), true)
@@ -100,7 +99,7 @@ func (c *Comm) numberWindow() *Window {
 	defer c.lending.mu.Unlock()
 	c.lending.windows++
 	w := &Window{comm: c, number: c.lending.windows, free: func() error { return nil }}
-	w.loan.Comm, w.loan.Lender = c.roster.Comm, w
+	w.loan.Comm, w.loan.Rank, w.loan.Lender = c.roster.Comm, c.Rank(), w
 	return w
 }
 
@@ -137,7 +136,7 @@ func (w *Window) share(ctx context.Context, op string, nbytes int) error {
 	}
 	tickets, err := c.Gather(ctx, inbox.Name, inbox.Secret)
 	if err != nil {
-		return err
+		return within(op, err)
 	}
 	if place == 0 && !slices.Contains(tickets, 0) { // a rank without a ticket has the better story to tell
 		problem = post(shape, local, tickets)
@@ -199,6 +198,9 @@ func (w *Window) Linger() {
 		w.shared.Lingers = true
 	}
 }
+
+// Number is the same on all ranks, and differs between the windows of a communicator.
+func (w *Window) Number() int { return w.number }
 
 // Loan returns what a pool lends the window out with.
 func (w *Window) Loan() *call.Loan { return &w.loan }

@@ -118,6 +118,11 @@ func (g *graph) needOfCall(r *Report, of node) (n need) {
 	switch s := c.Signature; {
 	case of.kind == finish && c.behind():
 		n.nodes = []node{{r.Rank, stream, c.Stream}}
+	case s.Kind == call.GetSignal && s.Memory == call.Host && c.Unanswered:
+		peer := r.Groups[c.Group].Members[s.Root]
+		if g.load(peer); g.reports[peer] != nil {
+			n.nodes = []node{{peer, program, 0}}
+		}
 	case s.Kind.IsOneSided() || s.Kind == call.Custom: // which need not involve every rank
 	case !s.Kind.IsTransfer():
 		n.nodes = g.absentees(r, c, of.kind == finish)

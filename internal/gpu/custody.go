@@ -5,6 +5,8 @@ import (
 	"runtime"
 	"slices"
 	"sync/atomic"
+
+	"github.com/tutti/tutti/internal/call"
 )
 
 // The methods here tell a pool which streams and graphs may still touch its memory. While nothing is being
@@ -42,9 +44,29 @@ func (s *Stream) Remember(op string) error {
 	return err
 }
 
+// A Custodian is a lender that must know which streams and graphs use its memory.
+type Custodian interface {
+	// UsedOn comes before work on a stream that uses the memory.
+	UsedOn(s *Stream) error
+}
+
+// Uses tells a buffer's custodian, if it has one, that work which uses it is about to be queued.
+func (s *Stream) Uses(b *call.Buffer) error {
+	if b.Loan != nil && b.Device != nil && !s.closed.Load() {
+		if custodian, ok := b.Loan.Lender.(Custodian); ok {
+			return custodian.UsedOn(s)
+		}
+	}
+	return nil
+}
+
+// bidFarewell leaves no mark in a capture, where it would be the graph's.
 func (s *Stream) bidFarewell() error {
 	if !s.remembered.Load() {
 		return nil
+	}
+	if capture, _, err := s.CaptureNow(); capture != 0 || err != nil {
+		return err
 	}
 	mark, err := s.device.NewMark()
 	if err != nil {
@@ -57,13 +79,16 @@ func (s *Stream) bidFarewell() error {
 	return err
 }
 
+// Lost reports whether the stream was closed at a moment when its work could not be marked.
+func (s *Stream) Lost() bool { return s.closed.Load() && s.farewell.Load() == nil }
+
 // Follow is After for a stream that may be s itself, or may have been closed since it was remembered.
 func (s *Stream) Follow(other *Stream) error {
 	if mark := other.farewell.Load(); mark != nil {
 		defer runtime.KeepAlive(other)
 		return mark.Precede(s)
 	}
-	if other == s {
+	if other == s || (other.Lost() && other.handle == s.handle) {
 		return nil
 	}
 	capture, _, err := other.CaptureNow()

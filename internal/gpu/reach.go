@@ -16,6 +16,15 @@ func (d *Device) Locate(op string, b call.Buffer) (cuda.MemoryKind, []regcache.S
 	return d.locate(cur, op, &b, nil)
 }
 
+// IsPrivate reports whether a buffer's memory cannot be shared with an engine or another GPU. It does not allocate.
+func (d *Device) IsPrivate(b *call.Buffer) (bool, error) {
+	cur := d.context.Enter()
+	defer cur.Exit()
+	var room [4]regcache.Segment
+	kind, _, err := d.locate(cur, "a call", b, room[:0])
+	return err == nil && kind == cuda.Private, err
+}
+
 // SegmentAt returns the allocation that holds an address now. It does not allocate.
 func (d *Device) SegmentAt(addr uint64) (regcache.Segment, bool) {
 	if own := d.ownAt(addr); own != nil {

@@ -87,7 +87,7 @@ func (s *Stream) Fill(dst call.Buffer, value byte) error {
 	if dst.Device != call.Device(s.device) {
 		return refused("Fill", "pass a buffer of that GPU", "the buffer is not on the stream's GPU %d", s.device.Ordinal())
 	}
-	if err := cmp.Or(dst.Usable("Fill"), s.device.check("Fill", &dst)); err != nil || dst.Count == 0 {
+	if err := cmp.Or(dst.Usable("Fill"), s.device.check("Fill", &dst), s.Uses(&dst)); err != nil || dst.Count == 0 {
 		return err
 	}
 	cur := s.device.context.Enter()
@@ -121,9 +121,15 @@ func (s *Stream) Copy(dst, src call.Buffer) error {
 	if err := errors.Join(s.usable("Copy"), checkCopy(&dst, &src)); err != nil || dst.Count == 0 {
 		return err
 	}
+	if err := cmp.Or(s.Uses(&dst), s.Uses(&src)); err != nil {
+		return err
+	}
+	return s.copy(&dst, &src)
+}
+
+func (s *Stream) copy(dst, src *call.Buffer) (err error) {
 	cur := s.device.context.Enter()
 	defer cur.Exit()
-	var err error
 	switch {
 	case dst.Device == nil && src.Device == nil:
 		return refused("Copy", "use the built-in copy", "a stream cannot copy from host memory to host memory")
@@ -146,18 +152,18 @@ func (s *Stream) Copy(dst, src call.Buffer) error {
 // Copy copies between any two buffers and waits for it.
 func Copy(dst, src call.Buffer) error {
 	d, _ := cmp.Or(dst.Device, src.Device).(*Device)
-	if d == nil {
-		err := checkCopy(&dst, &src)
-		if err == nil {
-			copy(dst.HostBytes(), src.HostBytes())
-		}
+	if err := checkCopy(&dst, &src); err != nil || dst.Count == 0 {
 		return err
+	}
+	if d == nil {
+		copy(dst.HostBytes(), src.HostBytes())
+		return nil
 	}
 	s, err := d.copyStream()
 	if err != nil {
 		return err
 	}
-	if err := s.Copy(dst, src); err != nil {
+	if err := s.copy(&dst, &src); err != nil {
 		return err
 	}
 	cur := d.context.Enter()

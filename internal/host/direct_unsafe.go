@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/tutti/tutti/internal/call"
+	"github.com/tutti/tutti/internal/roster"
 	"github.com/tutti/tutti/internal/transport/shm"
 )
 
@@ -35,7 +36,7 @@ func (c *Collectives) spotOf(b *call.Buffer) spot {
 	switch {
 	case b.Count == 0:
 		return nowhere
-	case b.Loan == nil || b.Loan.Comm != c.roster.Comm:
+	case b.Loan == nil || b.Loan.Comm != c.roster.Comm || b.Loan.Rank != c.roster.Rank:
 		return spot{}
 	}
 	return spot{b.Loan.Window, int(b.Start() - b.Loan.Memory.Start())}
@@ -93,10 +94,22 @@ func (c *Collectives) direct(ctx context.Context, k *call.Call) (done bool, err 
 		err = c.fetchBlocks(ctx, k, nbytes)
 	}
 	clear(c.targets)
-	if err == nil {
-		_, err = c.take(ctx)
+	return true, c.finish(ctx, err)
+}
+
+// finish takes the last step. A rank that has left may have taken it too, and then changed its buffers
+// while this one was reading them.
+func (c *Collectives) finish(ctx context.Context, err error) error {
+	if err != nil {
+		return err
 	}
-	return true, err
+	for _, rank := range c.roster.Local {
+		if r := c.roster; rank != r.Rank && r.Presence(rank) != roster.Present {
+			return r.Raise(r.Departure(rank, r.Label(c.subject)))
+		}
+	}
+	_, err = c.take(ctx)
+	return err
 }
 
 // reduceDirectly gives every target the reduction of nbytes from an offset of all origins.
@@ -213,8 +226,5 @@ func (c *Collectives) directVariable(ctx context.Context, slots []*header) (done
 			err = c.fetch(ctx, c.in[peer], c.at(peer, s))
 		}
 	}
-	if err == nil {
-		_, err = c.take(ctx)
-	}
-	return true, err
+	return true, c.finish(ctx, err)
 }

@@ -9,10 +9,17 @@ import (
 	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/core"
 	"github.com/tutti/tutti/internal/gpu"
+	"github.com/tutti/tutti/internal/transport/shm"
 )
 
-// Sizes are rounded up to this, so that requests which differ by little share windows.
-const granuleBytes = 4 << 10
+// sizeFor rounds a request up to the pages that it takes anyway, so that the limit counts true sizes.
+func sizeFor(nbytes int) int {
+	const small, huge = 4 << 10, 2 << 20
+	if nbytes > huge/2 {
+		return shm.RoundUp(nbytes, huge)
+	}
+	return shm.RoundUp(max(nbytes, 1), small)
+}
 
 // firstOfSize returns the index of the first entry that has at least nbytes. A generic search would be a
 // third of the time of a lease.
@@ -32,8 +39,8 @@ func (e *entry) isFree() bool { return e.state == idle && len(e.owners) == 0 }
 
 // choose returns an entry that work on a stream, which goes into a graph if that is not nil, may use at once.
 func (p *Pool) choose(ctx context.Context, nbytes int, stream *gpu.Stream, graph owner) (*entry, error) {
-	if graph == nil && len(p.owners) > 0 {
-		if err := p.reclaim(); err != nil {
+	if len(p.owners) > 0 || p.leftovers {
+		if err := p.reclaim(graph != nil); err != nil {
 			return nil, err
 		}
 	}
@@ -52,7 +59,7 @@ func (p *Pool) choose(ctx context.Context, nbytes int, stream *gpu.Stream, graph
 			return e, e.pass(stream, graph)
 		}
 	}
-	return p.grow(ctx, max(nbytes+granuleBytes-1, granuleBytes)/granuleBytes*granuleBytes, graph == nil)
+	return p.grow(ctx, sizeFor(nbytes), graph == nil)
 }
 
 // grow is the only collective among a pool's calls. Its barrier meets another call if some rank had no need to grow.
@@ -89,7 +96,7 @@ func (p *Pool) grow(ctx context.Context, nbytes int, mayEvict bool) (*entry, err
 		p.stats.Bytes += nbytes
 	}
 	e.number, p.entries = p.stats.Misses+p.stats.Fallbacks, slices.Insert(p.entries, p.firstOfSize(nbytes+1), e)
-	e.window.Loan().Lender = p
+	e.window.Loan().Lender = e
 	return e, nil
 }
 

@@ -65,12 +65,15 @@ func (p *Pool) graphOn(stream *gpu.Stream) (owner, error) {
 
 // canPass reports whether earlier work on a free entry can be put before that of a stream or a graph.
 func (c *custody) canPass(stream *gpu.Stream, graph owner) bool {
-	if _, stray := graph.(strayCapture); stray || graph != nil {
-		return !stray || len(c.behind) == 0
-	}
+	_, stray := graph.(strayCapture)
 	return !slices.ContainsFunc(c.behind, func(other *gpu.Stream) bool {
-		if other == stream {
+		switch {
+		case graph != nil:
+			return stray || other.Lost()
+		case other == stream:
 			return false
+		case other.Lost():
+			return other.Handle() != stream.Handle()
 		}
 		capture, _, _ := other.CaptureNow()
 		return capture != 0
@@ -104,10 +107,47 @@ func (c *custody) enter(stream *gpu.Stream, graph owner) {
 		return
 	}
 	c.captures = stream.Captures()
-	include(&c.behind, stream)
-	if graph != nil {
-		include(&c.owners, graph)
+	c.use(stream, graph)
+}
+
+// use notes work on a stream, or in the graph that the stream is feeding.
+func (c *custody) use(stream *gpu.Stream, graph owner) {
+	if graph == nil {
+		include(&c.behind, stream)
+	} else if include(&c.owners, graph); stream != c.stream {
+		c.reusableIn = nil // its next lease would not be ordered behind that branch
 	}
+}
+
+// UsedOn is for the library's own calls, which may use a lease on any stream.
+func (e *entry) UsedOn(stream *gpu.Stream) error {
+	p := e.pool
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	graph, err := p.graphOn(stream)
+	if err == nil {
+		err = stream.Remember("a pool")
+	}
+	if err == nil && e.state == leased {
+		e.use(stream, graph)
+	}
+	return err
+}
+
+// handOver puts the work so far on a lease before that of another stream, or of its graph.
+func (p *Pool) handOver(op string, e *entry, stream *gpu.Stream, graph owner) error {
+	from, err := p.graphOn(e.stream)
+	switch {
+	case err != nil:
+		return err
+	case graph != nil && from == graph:
+		return cmp.Or(stream.After(e.stream), e.pass(stream, graph))
+	case !e.canPass(stream, graph):
+		return &fault.ArgumentError{
+			Op: op, Problem: "a capture keeps this stream from waiting for the lease's", Remedy: "adopt the lease before the capture begins",
+		}
+	}
+	return e.pass(stream, graph)
 }
 
 // leave gives the memory to the graphs that were captured on the lease's stream while it was there.
@@ -123,12 +163,13 @@ func (c *custody) leave() {
 	}
 }
 
-// reclaim frees the entries of graphs that have ended.
-func (p *Pool) reclaim() (err error) {
-	if !slices.ContainsFunc(p.owners, func(o owner) bool { return !isOpen(o) }) {
+// reclaim takes back the entries of graphs that have ended. A capture forbids freeing, so there the ordinary
+// memory among them stays, and may be lent again.
+func (p *Pool) reclaim(capturing bool) (err error) {
+	if (capturing || !p.leftovers) && !slices.ContainsFunc(p.owners, func(o owner) bool { return !isOpen(o) }) {
 		return nil
 	}
-	p.owners = nil
+	p.owners, p.leftovers = nil, false
 	for _, e := range slices.Clone(p.entries) {
 		if e.state != idle {
 			continue
@@ -140,7 +181,11 @@ func (p *Pool) reclaim() (err error) {
 			}
 			return ended
 		})
-		err = cmp.Or(err, p.putBack(e))
+		if capturing && e.plain && len(e.owners) == 0 {
+			p.leftovers = true
+		} else {
+			err = cmp.Or(err, p.putBack(e))
+		}
 	}
 	return err
 }
@@ -166,7 +211,7 @@ func (p *Pool) Claim() (*Claim, error) {
 	case p.claim != nil:
 		return nil, &fault.ArgumentError{Op: op, Problem: "another capture is in progress", Remedy: "end that first"}
 	}
-	if err := p.reclaim(); err != nil {
+	if err := p.reclaim(false); err != nil {
 		return nil, err
 	}
 	p.claim = &Claim{pool: p}

@@ -12,6 +12,9 @@ import (
 )
 
 // Expired explains the use of a lease that has ended.
+func (e *entry) Expired(op string, site call.Site) error { return e.pool.Expired(op, site) }
+
+// Expired does so for any lease of the pool.
 func (p *Pool) Expired(op string, site call.Site) error {
 	problem, remedy := "is used after its release", "use it within its scope, let it escape, or clone it"
 	if op == "Lease.Release" {
@@ -21,7 +24,7 @@ func (p *Pool) Expired(op string, site call.Site) error {
 }
 
 // Misused keeps an error for the next end of a scope, or for Close.
-func (p *Pool) Misused(err error) { p.misuse.CompareAndSwap(nil, &err) }
+func (e *entry) Misused(err error) { e.pool.misuse.CompareAndSwap(nil, &err) }
 
 func (p *Pool) takeMisuse() error {
 	if p.misuse.Load() == nil {

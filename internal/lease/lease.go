@@ -96,8 +96,8 @@ func (l Lease) Clone() (call.Buffer, error) {
 	if err != nil {
 		return call.Buffer{}, err
 	}
-	defer p.mu.Unlock()
-	src := l.Buffer()
+	src, stream := l.Buffer(), l.entry.stream
+	p.mu.Unlock()
 	if p.device == nil {
 		clone := call.HostBuffer(make([]byte, src.Bytes()), src.Type)
 		clone.Count = src.Count
@@ -107,7 +107,7 @@ func (l Lease) Clone() (call.Buffer, error) {
 	if err != nil {
 		return call.Buffer{}, err
 	}
-	if err := l.entry.stream.Copy(clone, src); err != nil {
+	if err := stream.Copy(clone, src); err != nil {
 		return call.Buffer{}, errors.Join(err, p.device.Free(clone))
 	}
 	return clone, nil

@@ -41,8 +41,10 @@ type Pool struct {
 	sites   sites
 	entries []*entry // by size, then age
 	owners  []owner  // of those that are idle
-	claim   *Claim   // the one that is open
-	frames  []*frame // spare
+	// leftovers is set if ordinary memory is idle, and waits for a capture to end before it is freed.
+	leftovers bool
+	claim     *Claim   // the one that is open
+	frames    []*frame // spare
 }
 
 type state uint8

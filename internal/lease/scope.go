@@ -149,13 +149,16 @@ func (s Scope) Adopt(l Lease) error {
 		return p.Expired(op, l.site)
 	}
 	graph, err := p.graphOn(f.stream)
-	if err == nil && e.stream != f.stream && graph == nil {
-		err = e.pass(f.stream, nil)
+	if err == nil && e.stream != f.stream {
+		err = p.handOver(op, e, f.stream, graph)
 	}
 	if err != nil {
 		return err
 	}
 	e.leave()
+	if e.stream != f.stream {
+		e.reusableIn = nil
+	}
 	e.enter(f.stream, graph)
 	e.frame.remove(e)
 	f.add(e)

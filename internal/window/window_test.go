@@ -93,7 +93,13 @@ func TestRoom(t *testing.T) {
 	if err := CheckRoom(1 << 50); err == nil || !strings.Contains(err.Error(), "has room for") {
 		t.Errorf("a petabyte gives %v", err)
 	}
-	path := filepath.Join(t.TempDir(), "figures")
+	folder := t.TempDir() + "/"
+	must(0, os.WriteFile(folder+"limit", []byte("1000\n"), 0o600))
+	must(0, os.WriteFile(folder+"memory.stat", []byte("active_anon 7\nanon 100\nfile 500\nshmem 20\n"), 0o600))
+	if got := roomIn(folder, "limit", "anon ", "shmem "); got != 880 {
+		t.Errorf("a control group has room for %d, want 880", got)
+	}
+	path := filepath.Join(folder, "figures")
 	for _, c := range []struct {
 		text, label string
 		want        int

@@ -120,7 +120,7 @@ func benchmarkDecode(b *testing.B, w *world, g shard.Geometry) {
 				if g.Ranks == 1 {
 					must(b, r.Merge(stream, result, r.messages, g.MaxBatch))
 				} else {
-					must(b, r.Exchange(ctx, comm, stream, call.Attend, result, r.messages, g.MaxBatch))
+					must(b, r.Exchange(ctx, comm, stream, &call.Call{Purpose: call.Attend}, result, r.messages, g.MaxBatch))
 				}
 			}
 			must(b, stream.Sync(ctx))

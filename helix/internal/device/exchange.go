@@ -32,16 +32,45 @@ func define(g *shard.Geometry, k work.Kernel) *work.Operation {
 }
 
 // Exchange is Merge of the messages that all ranks have for this one, which its kernel reads where their senders
-// wrote them. It is a collective, for ranks that all had true from CanExchange.
+// wrote them. It is a collective, for ranks that all had true from CanExchange. It completes
+// and makes a call that has its Purpose and Routing.
 func (k *Kernels) Exchange(
-	ctx context.Context, comm *core.Comm, stream *gpu.Stream, purpose call.Purpose, result *shard.Result, messages call.Buffer, batch int,
-) error {
-	k.dsts, k.srcs[0] = [...]call.Buffer{result.Output, result.LogSumExp, k.fault}, messages
-	k.call = call.Call{
-		Kind: call.Custom, Operation: k.exchange, Purpose: purpose, Routing: uint32(batch),
-		Scalar: uint64(batch) | uint64(result.Output.Type)<<32, Dsts: k.dsts[:], Srcs: k.srcs[:],
+	ctx context.Context, comm *core.Comm, stream *gpu.Stream, c *call.Call, result *shard.Result, messages call.Buffer, batch int,
+) (err error) {
+	outputs := [...]call.Buffer{result.Output, result.LogSumExp}
+	for i := range outputs {
+		if k.dsts[i], err = k.reachable(i, outputs[i]); err != nil {
+			comm.Refuse(c, err)
+			return err
+		}
 	}
-	return comm.Do(ctx, stream, &k.call)
+	k.dsts[len(outputs)], k.srcs[0] = k.fault, messages
+	c.Kind, c.Operation, c.Dsts, c.Srcs = call.Custom, k.exchange, k.dsts[:], k.srcs[:]
+	c.Scalar = uint64(batch) | uint64(result.Output.Type)<<32
+	err = comm.Do(ctx, stream, c)
+	for i, output := range outputs {
+		if err == nil && output.Count > 0 && k.dsts[i].Addr != output.Addr {
+			err = stream.Copy(output, k.dsts[i])
+		}
+	}
+	return err
+}
+
+// reachable returns an output or, if it is in memory that only its own context can reach, a stand-in.
+func (k *Kernels) reachable(i int, output call.Buffer) (_ call.Buffer, err error) {
+	if output.Count == 0 {
+		return call.Buffer{}, nil
+	}
+	if private, err := k.device.IsPrivate(&output); !private {
+		return output, err
+	}
+	if !k.standIns[i].Given { // of the largest size, since graphs may keep its address
+		if k.standIns[i], err = k.device.Alloc(dtype.Float32, k.g.MaxBatch*k.g.OwnHeads()*[...]int{k.g.ValueSize, 1}[i]); err != nil {
+			return call.Buffer{}, err
+		}
+	}
+	output.Addr, output.Loan = k.standIns[i].Addr, nil
+	return output, nil
 }
 
 // CanExchange reports whether this rank's kernel reaches every rank's messages: the ranks share a host, one launch

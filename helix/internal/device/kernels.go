@@ -33,11 +33,14 @@ type Kernels struct {
 	exchange *work.Operation
 	dsts     [exchangeDsts]call.Buffer
 	srcs     [1]call.Buffer
-	call     call.Call
+	standIns [2]call.Buffer // see reachable
 
 	mu     sync.Mutex // TakeFault may come from any goroutine
 	fault  call.Buffer
 	record [faultWords]int32
+	// The arguments of copy, and a function of them that is bound once, so that it allocates nothing.
+	from, to call.Buffer
+	copier   func() error
 }
 
 var _ shard.Kernels = (*Kernels)(nil)
@@ -49,6 +52,7 @@ func New(d *gpu.Device, g *shard.Geometry) (*Kernels, error) {
 
 func newTuned(d *gpu.Device, g *shard.Geometry, info cuda.DeviceInfo, t tuning) (*Kernels, error) {
 	k := &Kernels{g: *g, device: d, exchange: defineExchange(g)}
+	k.copier = func() error { return gpu.Copy(k.to, k.from) }
 	var err error
 	get := func(name string) (found *kernel) {
 		if err == nil {
@@ -157,14 +161,15 @@ func (k *Kernels) TakeFault() (shard.Fault, error) {
 func (k *Kernels) copy(dst, src call.Buffer) error {
 	cur := k.device.Context().Enter()
 	defer cur.Exit()
-	return cur.Relaxed(func() error { return gpu.Copy(dst, src) }) // another library may be capturing a graph
+	k.to, k.from = dst, src
+	return cur.Relaxed(k.copier) // another library may be capturing a graph
 }
 
 // Close frees the scratch memory, which waits for all work on the GPU. It may be called again.
 func (k *Kernels) Close() (err error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	for _, b := range [...]*call.Buffer{&k.starts, &k.notes, &k.outputs, &k.stats, &k.fault} {
+	for _, b := range [...]*call.Buffer{&k.starts, &k.notes, &k.outputs, &k.stats, &k.fault, &k.standIns[0], &k.standIns[1]} {
 		if b.Given {
 			err = errors.Join(err, k.device.Free(*b))
 		}

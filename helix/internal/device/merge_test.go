@@ -121,7 +121,7 @@ func TestExchangeMatchesFloat64(t *testing.T) {
 		w.together(len(ranks), func(comm *core.Comm, stream *gpu.Stream) {
 			r := ranks[comm.Rank()]
 			equal(w, "CanExchange", sure(r.CanExchange(ctx, comm, stream, r.messages))(w), true)
-			must(w, r.Exchange(ctx, comm, stream, call.Attend, results[comm.Rank()], r.messages, 4))
+			must(w, r.Exchange(ctx, comm, stream, &call.Call{Purpose: call.Attend}, results[comm.Rank()], r.messages, 4))
 		})
 		for i, r := range ranks {
 			w.requireRows(&r.g, results[i], rows)

@@ -123,6 +123,9 @@ func (w *wait) wanted() string {
 	case evidence.Send:
 		return fmt.Sprintf("the recv from rank %d in %s", c.rank.number, c.group.label())
 	case evidence.Recv:
+		if c.Shape.Tag == evidence.SignalTag {
+			return fmt.Sprintf("the signal to rank %d in %s", c.rank.number, c.group.label())
+		}
 		return fmt.Sprintf("the send to rank %d in %s", c.rank.number, c.group.label())
 	}
 	return c.label()

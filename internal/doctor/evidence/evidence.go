@@ -5,6 +5,9 @@ package evidence
 // Unknown stands for a rank, root or tag that the input does not give.
 const Unknown = -1
 
+// SignalTag is the tag of a receive that stands for a wait for a signal. No send has it.
+const SignalTag = -2
+
 // A Job is everything that was read.
 type Job struct {
 	Ranks []*Rank // in any order; a rank that is in several inputs appears once for each

@@ -60,7 +60,7 @@ func Add(job *evidence.Job, d *dump.Dump, file string) *evidence.Rank {
 		c := &d.Calls[i]
 		// A transfer that was withdrawn matters only if the rank has done nothing since.
 		harmless := c.State == dump.Withdrawn && (i < len(d.Calls)-1 || d.Fate == dump.Finished || d.Fate == dump.Running)
-		if oneSided := c.Op == "put" || c.Op == "get" || c.Op == "signal" || c.Op == "wait_signal"; harmless || oneSided || overcome[c.Group] {
+		if harmless || waitsForNobody(c) || overcome[c.Group] {
 			continue
 		}
 		if groups[c.Group] == nil {
@@ -81,6 +81,11 @@ func Add(job *evidence.Job, d *dump.Dump, file string) *evidence.Rank {
 		job.Clues = append(job.Clues, clue)
 	}
 	return r
+}
+
+// waitsForNobody reports whether a call is one-sided, and not a wait that is known to lack its signal.
+func waitsForNobody(c *dump.Call) bool {
+	return c.Op == "put" || c.Op == "get" || c.Op == "signal" || (c.Op == "wait_signal" && (c.State == dump.Done || c.Memory != "host"))
 }
 
 type shapeKey struct {
@@ -128,6 +133,8 @@ func (k shapeKey) shape() *evidence.Shape {
 		s.Kind, s.Tag, s.Inputs = evidence.Send, k.tag, block
 	case "recv":
 		s.Kind, s.Tag, s.Outputs = evidence.Recv, k.tag, block
+	case "wait_signal":
+		s.Kind, s.Tag, s.Type = evidence.Recv, evidence.SignalTag, ""
 	}
 	return s
 }
