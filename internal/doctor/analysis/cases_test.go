@@ -181,6 +181,7 @@ func TestSeveralInputs(t *testing.T) {
 		{"a cause of no known rank", nccl, straggler, "missing [1] []", "The calls bear this out", with(oom())},
 		{"a cause on another rank", nccl, straggler, "missing [2] []", "The calls alone suggest otherwise", with(oom(2))},
 		{"a second cause", nccl, straggler, "missing [1] []", "also show: Xid 79", with(oom(1), xid)},
+		{"a second cause behind repeats", nccl, straggler, "missing [1] []", "also show: Xid 79", with(oom(1), oom(1), oom(1), xid)},
 		{"a crash after a mismatch", nccl, script{"ar/1?", "ar?", "ar?"}, "mismatch [0] []", "also show: Out of memory", with(oom(1))},
 		{"an Xid on the straggler's host", nccl, straggler, "environment [1] []", "", with(xid, hosts("x", "y", "y"))},
 		{"an Xid on an unknown host", nccl, straggler, "environment [] [1]", "", with(xid)},

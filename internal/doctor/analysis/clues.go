@@ -13,6 +13,7 @@ func (v *view) weighClues(f *finding) *finding {
 	switch {
 	case len(causes) > 0:
 		f = v.withCause(f, causes[0])
+		causes = slices.CompactFunc(causes, func(a, b evidence.Clue) bool { return a.Summary == b.Summary }) // as ranks repeat one error
 		for _, later := range causes[1:min(len(causes), 3)] {
 			if !overlap(later.Culprits, f.culprits) {
 				f.notes = append(f.notes, "The logs also show: "+later.Summary)

@@ -63,6 +63,20 @@ func TestTheWriterStillWritesVersion1(t *testing.T) {
 	}
 }
 
+func TestOnlyAWaitThatLacksItsSignalCountsAmongOneSidedCalls(t *testing.T) {
+	d := &dump.Dump{Header: dump.Header{Size: 2, Fate: dump.Running}, Groups: []dump.Group{{Name: "g", Members: []int{0, 1}}}}
+	for _, c := range [][3]string{
+		{"put", "host", dump.Pending}, {"get", "host", dump.Pending}, {"signal", "host", dump.Pending},
+		{"wait_signal", "host", dump.Done}, {"wait_signal", "gpu", dump.Pending}, {"wait_signal", "host", dump.Pending},
+	} {
+		d.Calls = append(d.Calls, dump.Call{Group: "g", Op: c[0], Memory: c[1], State: c[2], Peer: new(1)})
+	}
+	calls := Add(new(evidence.Job), d, "file").Calls
+	if len(calls) != 1 || calls[0].Place != 5 || calls[0].Shape.Kind != evidence.Recv || calls[0].Shape.Tag != evidence.SignalTag {
+		t.Errorf("the calls are %+v", calls)
+	}
+}
+
 func TestVariationsReadLikeTheCleanFile(t *testing.T) {
 	for name, text := range map[string]string{
 		"CR alone":             strings.ReplaceAll(version1, "\n", "\r"),
