@@ -85,7 +85,7 @@ func (c *Collectives) direct(ctx context.Context, k *call.Call) (done bool, err 
 		for i, target := range c.targets {
 			c.targets[i] = unsafe.Add(target, min(c.rank*part, nbytes-1))
 		}
-		c.streaming = nbytes*c.size >= streamFrom && k.Src.Data != k.Dst.Data
+		c.streaming = nbytes*c.size >= 2*streamFrom && k.Src.Data != k.Dst.Data // no staging competes for the cache
 		err = c.reduceDirectly(ctx, c.rank*part, min(part, nbytes-c.rank*part))
 	case call.ReduceScatter:
 		c.targets = append(c.targets, k.Dst.Data)
