@@ -133,6 +133,30 @@ func TestAnotherLibraryCapturesADecodeStepAndItsLease(t *testing.T) {
 	}
 }
 
+func TestAPoolSeesHelixsCallsOnItsLeases(t *testing.T) {
+	pair(t, func(r *rank) {
+		config := capi.HelixConfig{Heads: 2, KVHeads: 1, HeadSize: headSize, PageTokens: 1, MaxBatch: 1, Type: uint8(dtype.Float32)}
+		group, pool := Must(r.HelixCreate(r.comm, &config, 0))(r), Must(r.PoolCreate(r.comm, 0, 1<<20))(r)
+		cache := capi.HelixCache{Keys: r.floats(9), Values: r.floats(9)}
+		cache.Table, _ = r.onGPU(0)
+		cache.Lengths, _ = r.onGPU(1)
+		var tokens capi.Lease
+		scope, side := Must(r.ScopeBegin(pool, 0, ""))(r), cuda.Stream(r.stream())
+		r.ok(r.ScopeTake(scope, int32(dtype.Float32), headSize, "step.py:7", &tokens, 1))
+		store := func() error { return r.HelixAppend(group, &cache, &tokens.Buffer, &tokens.Buffer, uintptr(side)) }
+		r.cuda(func(cur cuda.Current) error { return cur.BeginCapture(side) })
+		r.ok(store())
+		r.cuda(func(cur cuda.Current) error {
+			graph, err := cur.EndCapture(side)
+			return errors.Join(err, cur.DestroyGraph(graph))
+		})
+		r.ok(r.ScopeEnd(scope, false))
+		r.poolHas(pool, capi.PoolStats{Misses: 1, Bytes: 4096, InGraphs: 1})
+		r.gives(store(), capi.ErrorLease, "step.py:7 is used after its release")
+		r.ok(errors.Join(r.PoolClose(pool), r.HelixClose(group)))
+	})
+}
+
 func TestPartialResultsMergeOnAGPUWithoutAGroup(t *testing.T) {
 	pair(t, func(r *rank) {
 		out, parts, stream := r.floats(0), capi.HelixPartial{Output: r.floats(2, 6), LogSumExp: r.floats(0)}, r.stream()

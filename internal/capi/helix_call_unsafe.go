@@ -3,6 +3,7 @@ package capi
 import (
 	"cmp"
 	"context"
+	"slices"
 	"structs"
 	"unsafe"
 
@@ -16,12 +17,14 @@ import (
 type HelixCache struct {
 	_                            structs.HostLayout
 	Keys, Values, Table, Lengths Buffer
+	Reserved                     [6]uint64
 }
 
 // HelixResult is tutti_helix_result.
 type HelixResult struct {
 	_                 structs.HostLayout
 	Output, LogSumExp Buffer
+	Reserved          [3]uint64
 }
 
 // HelixPartial is tutti_helix_partial.
@@ -29,6 +32,7 @@ type HelixPartial struct {
 	_                         structs.HostLayout
 	Output, MaxSum, LogSumExp Buffer
 	Base2                     int64
+	Reserved                  [3]uint64
 }
 
 // helixArguments translates those of one call. It keeps the first error, after which its results mean nothing.
@@ -41,7 +45,10 @@ type helixArguments struct {
 // one takes NULL for the zero buffer, which package helix refuses wherever it needs another.
 func (a *helixArguments) one(from *Buffer) (b tutti.Buffer) {
 	if from != nil && a.err == nil {
-		a.err = a.buffer(a.op, (*call.Buffer)(unsafe.Pointer(&b)), from)
+		into := (*call.Buffer)(unsafe.Pointer(&b))
+		if a.err = a.buffer(a.op, into, from); a.comm.Comm != nil { // a merge in one process has no communicator
+			a.comm.FindLoan(into)
+		}
 	}
 	return b
 }
@@ -53,10 +60,17 @@ func (a *helixArguments) lacks(name string, null bool) bool {
 	return null
 }
 
+func (a *helixArguments) reserved(words []uint64) {
+	if slices.Max(words) != 0 {
+		a.err = cmp.Or(a.err, refuseReserved(a.op))
+	}
+}
+
 func (a *helixArguments) cache(c *HelixCache) helix.Cache {
 	if a.lacks("the cache", c == nil) {
 		return helix.Cache{}
 	}
+	a.reserved(c.Reserved[:])
 	return helix.Cache{Keys: a.one(&c.Keys), Values: a.one(&c.Values), Table: a.one(&c.Table), Lengths: a.one(&c.Lengths)}
 }
 
@@ -64,6 +78,7 @@ func (a *helixArguments) result(r *HelixResult) helix.Result {
 	if a.lacks("dst", r == nil) {
 		return helix.Result{}
 	}
+	a.reserved(r.Reserved[:])
 	return helix.Result{Output: a.one(&r.Output), LogSumExp: a.one(&r.LogSumExp)}
 }
 
@@ -71,6 +86,7 @@ func (a *helixArguments) partial(p *HelixPartial) helix.Partial {
 	if a.lacks("the partial result", p == nil) {
 		return helix.Partial{}
 	}
+	a.reserved(p.Reserved[:])
 	return helix.Partial{Output: a.one(&p.Output), MaxSum: a.one(&p.MaxSum), LogSumExp: a.one(&p.LogSumExp), Base2: p.Base2 != 0}
 }
 

@@ -84,15 +84,22 @@ func (c *Comm) findLoans(k *call.Call) (found bool) {
 	}
 	for n := range k.NumBuffers() {
 		b := k.BufferAt(n)
-		if b.Loan == nil && b.Count > 0 {
-			i, _ := slices.BinarySearchFunc(loans, b.Start()+1, func(l *call.Loan, at uint64) int { return cmp.Compare(l.Memory.Start(), at) })
-			if i > 0 && holds(&loans[i-1].Memory, b) {
-				loans[i-1].Cover(b)
-			}
-		}
+		cover(loans, b)
 		found = found || b.Loan != nil
 	}
 	return found
+}
+
+// FindLoan does the same for a buffer that goes to a kernel rather than into a call.
+func (c *Comm) FindLoan(b *call.Buffer) { cover(c.lending.list(), b) }
+
+func cover(loans []*call.Loan, b *call.Buffer) {
+	if b.Loan == nil && b.Count > 0 {
+		i, _ := slices.BinarySearchFunc(loans, b.Start()+1, func(l *call.Loan, at uint64) int { return cmp.Compare(l.Memory.Start(), at) })
+		if i > 0 && holds(&loans[i-1].Memory, b) {
+			loans[i-1].Cover(b)
+		}
+	}
 }
 
 func holds(whole, part *call.Buffer) bool {

@@ -60,7 +60,8 @@ tutti_status tutti_helix_get_medium(tutti_helix_group *group, tutti_helix_medium
 /* Page j of a sequence is on rank j mod ranks. This gives how much of a sequence this rank holds. */
 tutti_status tutti_helix_held(tutti_helix_group *group, int64_t length, int64_t *tokens, int64_t *pages);
 
-/* Gives a position's rank, the entry of its page in that rank's table, and its place in the page. */
+/* Gives a position's rank, the entry of its page in that rank's table, and its place in the page.
+ * All are -1 for a negative position, and in a group that only merges. */
 tutti_status tutti_helix_locate(tutti_helix_group *group, int64_t position, int64_t *rank, int64_t *entry, int64_t *token);
 
 /* ---- Calls ---- */
@@ -70,12 +71,14 @@ typedef struct {
   tutti_buffer keys, values; /* equally many pages; with latent, values is the zero buffer */
   tutti_buffer table;        /* int32 [batch, entries]: the pages of this rank's tokens, in their order */
   tutti_buffer lengths;      /* int32 [batch]: the tokens on all ranks together, the same on all of them */
+  uint64_t reserved[6];
 } tutti_helix_cache;
 
 /* Rank r of R gets the heads/R that start at r * heads/R. A sequence with no tokens gives 0 and -infinity. */
 typedef struct {
   tutti_buffer output;      /* bfloat16, float16 or float32 [batch, heads/R, head_size or latent] */
   tutti_buffer log_sum_exp; /* float32 [batch, heads/R], to base e; it may be the zero buffer */
+  uint64_t reserved[3];
 } tutti_helix_result;
 
 /* Attention over some tokens, with either max_sum or log_sum_exp. A row whose maximum or logarithm is infinite,
@@ -85,11 +88,13 @@ typedef struct {
   tutti_buffer max_sum;     /* float32 [rows, 2]: the greatest score m, and the sum of exp(score - m) */
   tutti_buffer log_sum_exp; /* float32 [rows] */
   int64_t base2;            /* that logarithm is to base 2 */
+  uint64_t reserved[3];
 } tutti_helix_partial;
 
 /* These return when the call has finished or, on a GPU, is queued on the cudaStream_t, where a CUDA graph may
- * capture it. NULL is the default stream, and the only value on the host. Calls on different streams must be
- * ordered by those streams. On a GPU, all buffers but tables, lengths and statistics start at multiples of 16 bytes. */
+ * capture it. NULL is the default stream, and the only value on the host. A group's call follows the one before,
+ * whatever their streams. The program must order launches of graphs, and threads that pass cudaStreamPerThread.
+ * On a GPU, all buffers but tables, lengths and statistics start at multiples of 16 bytes. */
 
 /* Stores the last n tokens of each sequence, which the lengths count already. keys and values are
  * [batch, n, kv_heads, head_size]; with latent, values is NULL. Every rank is given all tokens and keeps its own,

@@ -39,8 +39,9 @@ tutti_status tutti_window_get(tutti_window *window, const tutti_buffer *dst, int
 tutti_status tutti_window_signal(tutti_window *window, int peer, void *stream);
 tutti_status tutti_window_wait(tutti_window *window, int peer, void *stream);
 
-/* Frees this rank's part, which outlives even the communicator. The other ranks must have finished with it.
- * While a call uses the window, this is refused and the window stays. NULL is allowed. */
+/* Frees this rank's part, which outlives even the communicator. The other ranks must have finished with it,
+ * and on a GPU a call that is only queued has not. While a call uses the window, this is refused and the window stays.
+ * NULL is allowed. */
 tutti_status tutti_window_close(tutti_window *window);
 
 /* ---- Pools ---- */
@@ -88,7 +89,8 @@ tutti_status tutti_scope_nest(tutti_scope *parent, const char *origin, tutti_sco
 tutti_status tutti_scope_end(tutti_scope *scope, int failed);
 
 /* A value that needs no freeing. All its copies end together, and the functions below then return
- * TUTTI_ERROR_LEASE with its origin. tutti_run does too, until the memory is lent again or freed. */
+ * TUTTI_ERROR_LEASE with its origin, or TUTTI_ERROR_CLOSED once the pool is closed too. Calls that get
+ * its buffer return the first, until the memory is lent again or freed. */
 typedef struct {
   tutti_buffer buffer;
   uint64_t pooled; /* 0 if ordinary memory stands in for a window */
@@ -110,7 +112,8 @@ tutti_status tutti_lease_escape(const tutti_lease *lease);
 tutti_status tutti_lease_release(const tutti_lease *lease);
 
 /* For languages whose arrays can outlive a lease. Ordinary host memory is freed at the lease's end, unless it has
- * a pin. Pins change nothing in the pool, so any thread may drop one at any time, as a garbage collector would. */
+ * a pin. Pins change nothing in the pool, so any thread may drop one at any time, as a garbage collector would.
+ * Dropping NULL is allowed. */
 typedef struct tutti_pin tutti_pin;
 tutti_status tutti_lease_pin(const tutti_lease *lease, tutti_pin **pin);
 tutti_status tutti_pin_drop(tutti_pin *pin);
@@ -127,7 +130,8 @@ tutti_status tutti_claim_begin(tutti_pool *pool, tutti_claim **claim);
 /* Follows the end of the capture. */
 tutti_status tutti_claim_seal(tutti_claim *claim);
 
-/* Gives the memory back, and frees the handle. The graph's last launch must come before what is now on the stream. */
+/* Gives the memory back, and frees the handle. The graph's last launch must come before what is now on the stream.
+ * A NULL claim is allowed. */
 tutti_status tutti_claim_close(tutti_claim *claim, void *stream);
 
 #ifdef __cplusplus

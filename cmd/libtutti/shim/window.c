@@ -91,4 +91,7 @@ EXPORT tutti_status tutti_claim_begin(tutti_pool *pool, tutti_claim **claim) {
 }
 
 EXPORT tutti_status tutti_claim_seal(tutti_claim *claim) { return CORE(core_claim_seal, (uintptr_t)claim); }
-EXPORT tutti_status tutti_claim_close(tutti_claim *claim, void *stream) { return CORE(core_claim_close, (uintptr_t)claim, (uintptr_t)stream); }
+
+EXPORT tutti_status tutti_claim_close(tutti_claim *claim, void *stream) {
+  return claim ? CORE(core_claim_close, (uintptr_t)claim, (uintptr_t)stream) : TUTTI_OK;
+}

@@ -10,9 +10,9 @@ from tutti._errors import MismatchError, PeerError
 from tutti._library import BUFFER, Status
 
 CONFIG = struct.Struct("7qf3B65x")
-CACHE = struct.Struct(BUFFER.format * 4)
-RESULT = struct.Struct(BUFFER.format * 2)
-PARTIAL = struct.Struct(f"{BUFFER.format * 3}q")
+CACHE = struct.Struct(f"{BUFFER.format * 4}48x")
+RESULT = struct.Struct(f"{BUFFER.format * 2}24x")
+PARTIAL = struct.Struct(f"{BUFFER.format * 3}q24x")
 _FAULT, _FAULT_FIELDS = c_int64 * 8, ("rank", "sequence", "length", "entry", "page")
 
 _NUMBER = POINTER(c_int64)

@@ -25,13 +25,17 @@ static void attend(tutti_helix_group *group, int rank) {
   float queries[2][size] = {{1}, {2}}, out[size], logarithm;
   int32_t page = 1, length = tokens;
   for (int t = 0; t < tokens; t++) keys[t][0] = t + 1, values[t][5] = 10 * (t + 1);
-  tutti_helix_cache cache = {floats(key_pages, 4 * size), floats(value_pages, 4 * size), tutti_host(&page, 1, TUTTI_INT32), tutti_host(&length, 1, TUTTI_INT32)};
+  tutti_helix_cache cache = {.keys = floats(key_pages, 4 * size), .values = floats(value_pages, 4 * size),
+                             .table = tutti_host(&page, 1, TUTTI_INT32), .lengths = tutti_host(&length, 1, TUTTI_INT32)};
   tutti_buffer k = floats(keys, tokens * size), v = floats(values, tokens * size), q = floats(queries, 2 * size);
-  tutti_helix_result dst = {floats(out, size), floats(&logarithm, 1)};
+  tutti_helix_result dst = {.output = floats(out, size), .log_sum_exp = floats(&logarithm, 1)};
   GIVES(tutti_helix_append(group, &cache, &k, NULL, NULL), TUTTI_ERROR_ARGUMENT, "values is the zero Buffer");
   OK(tutti_helix_append(group, &cache, &k, &v, NULL));
   GIVES(tutti_helix_attend(group, &dst, NULL, &q, NULL), TUTTI_ERROR_ARGUMENT, "the cache is NULL");
   GIVES(tutti_helix_attend(group, &dst, &cache, &q, &dst), TUTTI_ERROR_ARGUMENT, "no use for a stream");
+  GIVES(tutti_helix_append(group, &(tutti_helix_cache){.reserved[5] = 1}, &k, &v, NULL), TUTTI_ERROR_ARGUMENT, "a reserved field");
+  GIVES(tutti_helix_attend(group, &(tutti_helix_result){.reserved[2] = 1}, &cache, &q, NULL), TUTTI_ERROR_ARGUMENT, "a reserved field");
+  GIVES(tutti_helix_merge(group, &dst, &(tutti_helix_partial){.reserved[2] = 1}, NULL), TUTTI_ERROR_ARGUMENT, "a reserved field");
 
   tutti_helix_fault fault;
   page = rank ? 9 : 1;

@@ -77,6 +77,7 @@ static void body(int rank) {
   scopes(comm, pool, rank);
   GIVES(tutti_claim_begin(pool, &claim), TUTTI_ERROR_ARGUMENT, "the pool is on the host");
   GIVES(tutti_claim_seal(claim), TUTTI_ERROR_ARGUMENT, "the claim is NULL");
+  OK(tutti_claim_close(claim, NULL));
   GIVES(tutti_claim_close((tutti_claim *)pool, NULL), TUTTI_ERROR_CLOSED, "of another kind");
 
   OK(tutti_scope_begin(pool, NULL, NULL, &scope));
