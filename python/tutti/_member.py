@@ -5,6 +5,7 @@ import contextlib
 import ctypes
 import os
 import sys
+import time
 from collections.abc import Callable
 from datetime import timedelta
 from types import TracebackType
@@ -13,7 +14,7 @@ from typing import TypeVar
 import torch
 import torch.distributed as dist
 
-from tutti import _device, _library, _rendezvous, _uncaught
+from tutti import _cuda, _device, _library, _rendezvous, _uncaught
 from tutti._group import Group
 from tutti._interrupt import waiter
 from tutti._library import ON_HOST, Status
@@ -21,6 +22,7 @@ from tutti._library import ON_HOST, Status
 M = TypeVar("M", bound="Member")
 
 TIMEOUT = timedelta(minutes=10)
+_SPIN_SECONDS = 200e-6  # the shortest sleep takes longer than a small call
 
 
 class Member:
@@ -43,6 +45,7 @@ class Member:
         self._shares = isinstance(self._process_group, Group)
         self._ordinal = ON_HOST if self.device.type == "cpu" else self.device.index
         self._handle: int | None = None
+        self._last: torch.cuda.Stream | None = None  # of the latest call outside a graph
 
     def _create(self, timeout: timedelta, create: Callable[[int, ctypes.c_void_p], int]) -> None:
         """Wait for all ranks. create takes the communicator and the place for the handle, and returns a status."""
@@ -67,15 +70,19 @@ class Member:
                 self._leave()
 
     def check(self, *, wait: bool = True) -> None:
-        """Raise a failure that calls on a GPU have met since they were queued. With wait, wait for the stream first."""
-        if wait and self._ordinal != ON_HOST:
-            torch.cuda.current_stream(self.device).synchronize()
+        """Raise a failure that calls on a GPU have met since they were queued.
+
+        With wait, this first waits for the current stream, and for that of the latest call.
+        """
+        if wait:
+            self._await_streams()
         self._communicator.check()
 
     def close(self) -> None:
-        """Free this rank's part. Closing again does nothing."""
+        """Wait as check does, and free this rank's part. Closing again does nothing."""
         if self not in _open or self._handle is None:
             return
+        self._await_streams()  # a queued wait may stand for a put that has yet to arrive
         status = self._destroy(self._handle)
         if status == Status.ERROR_ARGUMENT:  # another thread is in a call
             self._conclude(status)
@@ -96,20 +103,32 @@ class Member:
         elif kind is not GeneratorExit:  # which the garbage collector may have raised
             self._close_quietly(unwinding=True)
 
-    def _close_quietly(self, *, unwinding: bool) -> None:
+    def _close_quietly(self, *, unwinding: bool, at_exit: bool = False) -> None:
         """Print any error, which would hide the exception under way, or skip other members at the exit."""
         try:
             # Freeing waits for the GPU, and that for calls which the other ranks may now never make.
-            if unwinding and self in _open and self._is_busy():
-                if self._shares:
+            if unwinding and self in _open and not all(stream.query() for stream in self._streams()):
+                if at_exit or not self._shares:  # otherwise the program may catch it, and use its process group
+                    self._communicator.abort()
+                if at_exit or self._shares:
                     return
-                self._communicator.abort()
             self.close()
         except Exception as error:
             print(error, file=sys.stderr)
 
-    def _is_busy(self) -> bool:
-        return self._ordinal != ON_HOST and not torch.cuda.current_stream(self.device).query()
+    def _streams(self) -> list[torch.cuda.Stream]:
+        if self._ordinal == ON_HOST:
+            return []
+        current, last = torch.cuda.current_stream(self.device), self._last
+        return [current] if last is None or last.cuda_stream == current.cuda_stream else [current, last]
+
+    def _await_streams(self) -> None:
+        """Poll, since CUDA's own wait would hold off Ctrl-C for as long as another rank holds up a call."""
+        start = time.monotonic()
+        for event in [stream.record_event() for stream in self._streams()]:
+            while not event.query():
+                if (waited := time.monotonic() - start) > _SPIN_SECONDS:
+                    time.sleep(min(waited / 256, 0.01))
 
     def _closed(self) -> None:
         pass
@@ -125,7 +144,16 @@ class Member:
         return self._handle
 
     def _stream(self) -> int:
-        return 0 if self._ordinal == ON_HOST else torch._C._cuda_getCurrentRawStream(self._ordinal)
+        """Return the handle of the current stream, for a call."""
+        if self._ordinal == ON_HOST:
+            return 0
+        handle, last = torch._C._cuda_getCurrentRawStream(self._ordinal), self._last
+        if (last is None or last.cuda_stream != handle) and not self._is_capturing():
+            self._last = torch.cuda.current_stream(self.device)
+        return handle
+
+    def _is_capturing(self) -> bool:
+        return self._ordinal != ON_HOST and _cuda.is_capturing(self.device)
 
     def _conclude(self, status: int) -> None:
         waiter.reraise()
@@ -141,7 +169,7 @@ _open: dict[Member, None] = {}
 
 def _close_all() -> None:
     for member in reversed(list(_open)):
-        member._close_quietly(unwinding=hasattr(sys, "last_value"))
+        member._close_quietly(unwinding=hasattr(sys, "last_value"), at_exit=True)
 
 
 _uncaught.install()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from tutti import _cuda, _guard, _library
+from tutti import _guard, _library
 from tutti._lease import QUARANTINED, RELEASED, Lease, Pin, lease_of
 from tutti._library import ON_HOST, Type
 from tutti._values import dims_of
@@ -28,7 +28,7 @@ class Scope:
         self._handle = ctypes.c_void_p()
         self._parent: Scope | None = None
         self._stream = 0
-        self._is_open = False
+        self._is_open = self._in_capture = False
 
     def empty(self, shape: int | Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor:
         """Lease an uninitialized tensor. If the pool has no free window for it, all ranks allocate one together."""
@@ -78,13 +78,13 @@ class Scope:
         for tensor in self._inputs:
             if lease := lease_of(tensor, pool):
                 lease.check("Pool.scope")
-        handle, self._stream = pool._open_handle(), pool._stream()
+        handle, self._stream, self._in_capture = pool._open_handle(), pool._stream(), pool._is_capturing()
         parent = pool._scopes[-1] if pool._scopes else None
         if parent is not None and parent._stream == self._stream:
             _library.check(self._library.tutti_scope_nest(parent._handle, origin, self._handle))
         else:
             _library.check(self._library.tutti_scope_begin(handle, self._stream, origin, self._handle))
-            if parent is not None and _cuda.is_capturing(pool.device):
+            if parent is not None and self._in_capture and not parent._in_capture:
                 parent = None  # whose stream cannot wait for work that is only being captured
         self._parent, self._is_open = parent, True
         pool._scopes.append(self)

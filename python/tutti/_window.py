@@ -20,7 +20,7 @@ class Window(Member):
 
     device is by default the current GPU, if there is one. There, calls go on the current stream.
     Only signals and collectives order a put or a get with the peer's own accesses. Before closing, all ranks
-    must have finished theirs, for example at a barrier.
+    must have finished theirs: call check, and then a barrier.
     """
 
     _what = "window"

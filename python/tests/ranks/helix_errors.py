@@ -57,6 +57,9 @@ def check_bad_tensors_leave_the_group_usable(w):
                 group.attend(**{"cache": cache, "queries": q, **changes})
         with raises(ValueError, r"keys has the shape \[2, 12, 64\]; pass \[2, 4, 64\]"):
             group.append(cache, q, q)
+        for ask in (group.held, group.locate):
+            with raises(ValueError, "is -1; give 0 or more"):
+                ask(-1)
         with raises(ValueError, "or neither"):
             group.merge(helix.Partial(q))
         with raises(ValueError, r"max_sum has the shape \[2, 2, 12\]; pass \[2, 12, 2\]"):

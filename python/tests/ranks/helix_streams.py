@@ -3,8 +3,9 @@
 import gc
 
 import torch
+import torch.distributed as dist
 from helix_world import MEDIA, Batch, close, here, new_group, same
-from world import raises
+from world import alarm, raises
 
 import tutti
 from tutti import helix
@@ -96,3 +97,34 @@ def check_lease_passes_between_streams_in_order(w):
                 torch.cuda._sleep(50_000_000)
                 late.fill_(3)
         same(late.clone(), torch.full((8,), 3.0))
+
+
+def check_lease_passes_between_the_streams_of_a_capture(w):
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    with tutti.Pool(limit=1 << 20, device=w.device) as pool:
+        with pool.capture(graph) as claim, pool.scope():
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side), pool.scope() as inner:
+                branch = inner.escape(inner.empty(8).fill_(3))
+            result = branch.clone()
+        assert pool.stats().leased == 0
+        graph.replay()
+        same(result, torch.full((8,), 3.0))
+        claim.release()
+
+
+def check_ctrl_c_ends_a_check(w):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    store = dist.distributed_c10d._get_default_store()
+    with tutti.Window(1, device=w.device) as window:
+        if w.rank == 0:
+            window.wait(1)
+            with alarm(interrupt), raises(KeyboardInterrupt):
+                window.check()
+            store.set("helix_streams/interrupted", "")
+        store.wait(["helix_streams/interrupted"])
+        if w.rank == 1:
+            window.signal(0)
+        window.check()

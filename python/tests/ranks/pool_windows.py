@@ -1,5 +1,7 @@
 """One-sided calls on tutti.Window."""
 
+import time
+
 import torch
 import torch.distributed as dist
 from helix_world import here, same
@@ -26,6 +28,19 @@ def check_put_get_signal_and_wait(w):
         row.sum()
     with raises(dist.DistBackendError, "closed the window"):
         window.signal(w.next)
+
+
+def check_close_waits_for_the_put_that_a_queued_wait_stands_for(w):
+    ones = torch.ones(4, device=w.device)
+    with tutti.Window(4, device=w.device) as window:
+        if w.rank == 0:
+            time.sleep(0.05)
+        window.put(ones, w.next)
+        window.signal(w.next)
+        window.wait(w.previous)
+        received = window.tensor.clone()
+    window.check()
+    same(received, ones)
 
 
 def check_bad_arguments(w):

@@ -8,9 +8,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.autograd.graph import increment_version
 
-from tutti import _cuda
 from tutti._buffers import Buffers
-from tutti._library import ON_HOST
 from tutti._member import TIMEOUT, Member
 from tutti._values import whole
 from tutti.helix import _native
@@ -42,7 +40,6 @@ class Group(Member):
         self._library = library = _native.load()
         self._destroy, self._buffers = library.tutti_helix_close, Buffers(self.device, "the group")
         self._shapes = Shapes(config, self._buffers)
-        self._last: torch.cuda.Stream | None = None  # of the latest call outside a graph
         self._create(timeout, lambda comm, out: library.tutti_helix_create(comm, pack(config), self._ordinal, out))
         medium, share = c_int(), config.heads // self.size
         self._conclude(library.tutti_helix_get_medium(self._handle, medium))
@@ -55,12 +52,12 @@ class Group(Member):
     def held(self, length: int) -> tuple[int, int]:
         """Return how many tokens of a sequence this rank holds, and how many pages they take."""
         tokens, pages = c_int64(), c_int64()
-        self._conclude(self._library.tutti_helix_held(self._open_handle(), whole("length", length, 32), tokens, pages))
+        self._conclude(self._library.tutti_helix_held(self._open_handle(), _count("length", length), tokens, pages))
         return tokens.value, pages.value
 
     def locate(self, position: int) -> tuple[int, int, int]:
         """Return a position's rank, the entry of its page in that rank's table, and its place in the page."""
-        rank, entry, token, position = c_int64(), c_int64(), c_int64(), whole("position", position, 32)
+        rank, entry, token, position = c_int64(), c_int64(), c_int64(), _count("position", position)
         self._conclude(self._library.tutti_helix_locate(self._open_handle(), position, rank, entry, token))
         return rank.value, entry.value, token.value
 
@@ -121,11 +118,10 @@ class Group(Member):
     def check(self, *, wait: bool = True) -> None:
         """Raise the group's failure or, once, the first error that calls on a GPU have met since they were queued.
 
-        With wait, this first waits for the current stream.
+        With wait, this first waits for the current stream, and for the group's calls on others.
         """
-        if wait and self._ordinal != ON_HOST:
-            self._stream()
-            torch.cuda.current_stream(self.device).synchronize()
+        if wait:
+            self._await_streams()
         self._conclude(self._library.tutti_helix_check(self._open_handle()))
 
     def _result(
@@ -139,19 +135,12 @@ class Group(Member):
                 increment_version(given)
         return result, packed
 
-    def _stream(self) -> int:
-        """Return the current stream, ordered after the group's calls, since they share working memory."""
-        handle, last = super()._stream(), self._last
-        if self._ordinal == ON_HOST or (last is not None and last.cuda_stream == handle):
-            return handle
-        if not _cuda.is_capturing(self.device):
-            self._last = torch.cuda.current_stream(self.device)
-            if last is not None:
-                self._last.wait_stream(last)
-        return handle
-
-    def _is_busy(self) -> bool:
-        return super()._is_busy() or (self._last is not None and not self._last.query())
-
     def _error_for(self, status: int) -> Exception:
         return _native.error_for(status, self._handle)
+
+
+def _count(name: str, value: int) -> int:
+    number = whole(name, value, 32)
+    if number < 0:  # the library would answer -1, with which Python indexes from the end
+        raise ValueError(f"tutti: {name} is {number}; give 0 or more")
+    return number
