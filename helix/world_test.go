@@ -80,7 +80,6 @@ func eachMedium(t *testing.T, ws []world, size int, body func(r *rank, comm *tut
 			comm := must(r.Split(r.Ctx, 0, r.Rank()))(r)
 			defer comm.Abort() // or after a failed test the fake engine would wait for it
 			body(r, comm, medium)
-			r.OK(r.Barrier(r.Ctx)) // a goodbye could overtake the news of the failure
 			_ = comm.Close()
 		}
 	})

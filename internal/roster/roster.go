@@ -168,6 +168,16 @@ func (r *Roster) Err() error {
 // Failed reports whether a failure has been raised, whether or not this rank had left by then.
 func (r *Roster) Failed() bool { return r.board.failedBy.Load() != 0 }
 
+// Report returns the encoding of the first failure on this host, or nil.
+func (r *Roster) Report() []byte {
+	by := r.board.failedBy.Load()
+	if by == 0 {
+		return nil
+	}
+	report := &r.seats[by-1].failure
+	return report.text[:min(report.length, fault.MaxEncoded)]
+}
+
 func (r *Roster) loadErr() error {
 	r.raising.Lock() // this rank's own error says more than its encoding does
 	defer r.raising.Unlock()
@@ -176,8 +186,7 @@ func (r *Roster) loadErr() error {
 
 func (r *Roster) adopt() error {
 	if r.err.Load() == nil {
-		report := &r.seats[r.board.failedBy.Load()-1].failure
-		err := fault.Decode(report.text[:min(report.length, fault.MaxEncoded)])
+		err := fault.Decode(r.Report())
 		r.err.CompareAndSwap(nil, &err)
 	}
 	return *r.err.Load()

@@ -2,6 +2,7 @@ package span
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -90,7 +91,14 @@ func (n *news) unreachable(ranks []int, cause error) {
 	}
 }
 
+// close first announces the host's failure. Whoever raised it may not have done so yet, and the goodbye must not
+// be taken for the cause. That ranks are unreachable stays on this side.
 func (n *news) close() {
+	if report := n.roster.Report(); report != nil {
+		if peer, ok := errors.AsType[*fault.PeerError](fault.Decode(report)); !ok || peer.Unreachable == nil {
+			n.Announce(report)
+		}
+	}
 	how := gossip.Closed
 	if n.roster.Presence(n.roster.Rank) == roster.Aborted {
 		how = gossip.Aborted
