@@ -471,3 +471,26 @@ func BenchmarkLease(b *testing.B) {
 		}
 	}
 }
+
+func TestSurvivorsKeepTheirWindowsAndMakeANewPool(t *testing.T) {
+	each(t, []world{hostProcesses}, 3, func(r *rank) {
+		l, w := r.lender(1<<20), r.window(tutti.TypeInt32, page)
+		r.ok(tutti.Copy(w.Buffer(), tutti.Host(slices.Repeat([]int32{5}, page))))
+		if r.ok(r.Barrier(r.ctx)); r.index == 0 {
+			r.die()
+		}
+		failsWith[*tutti.PeerError](r, l.pool.Scope(nil, func(s tutti.Scope) error {
+			_, err := s.Take(r.ctx, tutti.TypeInt32, page)
+			return err
+		}), "pool allocation", "rank 0 died")
+		survivors := must(r.Shrink(r.ctx))(r)
+		r.Abort()
+		r.Comm = survivors
+		r.ok(r.lender(1<<20).pool.Scope(nil, func(s tutti.Scope) error {
+			sums := l.take(s, 4*page).Buffer()
+			r.ok(r.AllReduce(r.ctx, sums, w.Buffer(), tutti.Sum))
+			holds(r, sums, slices.Repeat([]int32{10}, page)...)
+			return w.Close()
+		}))
+	})
+}
