@@ -7,7 +7,8 @@
 // Ranks are processes, which `tutti run` starts, or goroutines, which [Spawn] starts.
 // Calls take the destination and then the source, as copy does. A [Buffer] knows its memory, type
 // and length, and host and GPU buffers go through the same methods. [Comm.On] orders calls on a
-// CUDA stream; a [Group] starts several at once, or without blocking.
+// CUDA stream; a [Group] starts several at once, or without blocking. A [Window] is memory that the
+// ranks of a host reach directly, and a [Pool] lends windows for the length of a [Scope].
 //
 // # Results
 //
