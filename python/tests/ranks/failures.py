@@ -160,6 +160,7 @@ def check_monitored_barrier(w):
         if w.rank != 1:
             with raises(DistBackendError, "rank 1"):
                 group.monitored_barrier(timedelta(seconds=0.5))
+        dist.barrier(async_op=True).wait(timedelta(minutes=1))  # with no limit, rank 1 would close a cycle
 
 
 def check_abort_frees_other_ranks(w):
