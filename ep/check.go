@@ -40,7 +40,7 @@ func (h *Handle) check(s *routing.Step) (capturing bool, err error) {
 	case t.pending:
 		c.refuse("call Complete first", "the handle has a staged call under way")
 	case h.stream != nil && h.stream.Device() != c.device:
-		c.refuse("give NewGroup that GPU, or use another stream", "the stream is on GPU %d, but the group is on %s", h.stream.Device().Ordinal(), placeOf(c.device))
+		c.refuse("give NewGroup that GPU, or use another stream", "the stream is on GPU %d, but the group is on %s", h.stream.Device().Ordinal(), call.Place(c.device))
 	case capturing && (g.masking != nil || s.Purpose == call.Route):
 		c.refuse("capture a Dispatch with Batch.Experts, in a group without Masking", "a call that waits for its end cannot be captured in a graph")
 	case s.Routes:
@@ -71,13 +71,6 @@ func (c *checker) refuse(remedy, format string, args ...any) {
 	}
 }
 
-func placeOf(d *gpu.Device) string {
-	if d == nil {
-		return "the host"
-	}
-	return fmt.Sprint("GPU ", d.Ordinal())
-}
-
 // kind checks that a buffer is there, and has the right type and place.
 func (c *checker) kind(name string, b *call.Buffer, t dtype.Type) bool {
 	switch d, _ := b.Device.(*gpu.Device); {
@@ -89,7 +82,7 @@ func (c *checker) kind(name string, b *call.Buffer, t dtype.Type) bool {
 	case b.Type != t:
 		c.refuse(fmt.Sprint("pass a buffer of ", t), "%s holds %v", name, b.Type)
 	case d != c.device && b.Count > 0:
-		c.refuse("copy it first", "%s is on %s, but the group is on %s", name, placeOf(d), placeOf(c.device))
+		c.refuse("copy it first", "%s is on %s, but the group is on %s", name, call.Place(d), call.Place(c.device))
 	}
 	return c.err == nil
 }

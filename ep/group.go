@@ -115,8 +115,7 @@ func (g *Group) openOnGPU(ctx context.Context, parent *core.Comm) (err error) {
 	if g.own, err = d.NewStream(); err != nil {
 		return err
 	}
-	g.islandOf, err = device.FindIslands(ctx, g.comm, g.own, func(own int64) ([]int64, error) { return g.comm.Gather(ctx, own) })
-	if err != nil {
+	if g.islandOf, err = device.FindIslands(ctx, g.comm, g.own); err != nil {
 		return err
 	}
 	g.geometry.Islands = slices.Max(g.islandOf) + 1

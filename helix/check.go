@@ -33,18 +33,11 @@ func (c *checker) refuse(remedy, format string, args ...any) {
 	}
 }
 
-func placeOf(d *gpu.Device) string {
-	if d == nil {
-		return "the host"
-	}
-	return fmt.Sprint("GPU ", d.Ordinal())
-}
-
 func (c *checker) stream(s *gpu.Stream) {
 	switch {
 	case s == nil || c.err != nil:
 	case s.Device() != c.device:
-		c.refuse("use another stream, or none on the host", "the stream is on GPU %d, but %s is on %s", s.Device().Ordinal(), c.owner, placeOf(c.device))
+		c.refuse("use another stream, or none on the host", "the stream is on GPU %d, but %s is on %s", s.Device().Ordinal(), c.owner, call.Place(c.device))
 	default:
 		c.on = s
 		_, c.err = s.Capturing() // which refuses a closed stream
@@ -61,7 +54,7 @@ func (c *checker) kind(name string, b *call.Buffer, t dtype.Type, alignment uint
 		c.refuse("pass a buffer of "+typeName(t), "%s holds %v", name, b.Type)
 	case b.Count == 0: // which is at home anywhere
 	case d != c.device:
-		c.refuse("copy it first", "%s is on %s, but %s is on %s", name, placeOf(d), c.owner, placeOf(c.device))
+		c.refuse("copy it first", "%s is on %s, but %s is on %s", name, call.Place(d), c.owner, call.Place(c.device))
 	case d != nil && b.Addr%alignment != 0:
 		c.refuse(fmt.Sprintf("on a GPU, start it at a multiple of %d bytes", alignment), "%s at %#x is not aligned", name, b.Addr)
 	default:

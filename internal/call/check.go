@@ -138,16 +138,21 @@ func (c *Call) checkAlike(a, b *Buffer) error {
 		return c.Refuse("use one element type in a call", "one buffer holds %v and another %v", a.Type, b.Type)
 	}
 	if a.Device != b.Device {
-		return c.Refuse("copy one of them first", "one buffer is on %s and another on %s", place(a), place(b))
+		return c.Refuse("copy one of them first", "one buffer is on %s and another on %s", Place(a.Device), Place(b.Device))
 	}
 	return nil
 }
 
-func place(b *Buffer) string {
-	if b.Device == nil {
+// Place names a GPU for an error, or the host if it is nil. It is generic so that a nil pointer counts as nil.
+func Place[D interface {
+	comparable
+	Device
+}](d D) string {
+	var host D
+	if d == host {
 		return "the host"
 	}
-	return fmt.Sprintf("GPU %d", b.Device.Ordinal())
+	return fmt.Sprintf("GPU %d", d.Ordinal())
 }
 
 func (c *Call) checkReduction() error {

@@ -95,13 +95,20 @@ func (t *translator) translate(k *call.Call, c *Call) (stream *gpu.Stream, err e
 		k.ScalarType, k.Scalar = k.Src.Type, k.Src.Type.Load(c.Scalar[:], 0)
 	}
 	if b := k.AnyBuffer(); b != nil && b.Device != nil {
-		if c.Stream == PerThreadStream && t.comm.SharesProcess() {
-			return nil, Refuse(op, "create a stream", "ranks that share a process cannot use the per-thread default stream")
+		if err := t.admitStream(op, c.Stream); err != nil {
+			return nil, err
 		}
 		t.comm.device.Store(b.Device.(*gpu.Device))
 		return t.comm.streams.Get(b.Device.(*gpu.Device), c.Stream)
 	}
 	return nil, nil
+}
+
+func (t *translator) admitStream(op string, handle uintptr) error {
+	if handle == PerThreadStream && t.comm.SharesProcess() {
+		return Refuse(op, "create a stream", "ranks that share a process cannot use the per-thread default stream")
+	}
+	return nil
 }
 
 func (t *translator) bufferLists(k *call.Call, c *Call) (err error) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"structs"
-	"sync"
 	"unsafe"
 
 	"github.com/tutti/tutti"
@@ -15,9 +14,6 @@ import (
 	"github.com/tutti/tutti/internal/gpu"
 )
 
-// EPHost is TUTTI_EP_HOST.
-const EPHost = -1
-
 // EPFault is tutti_ep_fault.
 type EPFault struct {
 	_                                 structs.HostLayout
@@ -26,7 +22,7 @@ type EPFault struct {
 }
 
 type epGroup struct {
-	inUse sync.Mutex // never waited for, since an interrupt handler may run on the thread that holds it
+	inUse sole
 	*ep.Group
 	translator             // its communicator is the parent, which may have been closed
 	device     *gpu.Device // nil on the host
@@ -48,7 +44,7 @@ func (l *Library) EPCreate(handle uintptr, c *EPConfig, device int) (group uintp
 	}
 	config, err := c.translate()
 	g := &epGroup{translator: translator{library: l, comm: parent}, ranks: parent.Size(), masking: config.Masking, handles: map[int32]*ep.Handle{}}
-	if err == nil && device != EPHost {
+	if err == nil && device != OnHost {
 		g.device, err = l.Device(device)
 	}
 	if err != nil {
@@ -73,8 +69,9 @@ func (l *Library) withGroup(handle uintptr, f func(*epGroup) error) error {
 		return RefuseNull("ep", "the group")
 	case g == nil:
 		return fault.ErrClosed
-	case !g.inUse.TryLock():
-		return Refuse("ep", "make a group's calls from one thread at a time", "another call of the group is under way")
+	}
+	if err := g.inUse.acquire("ep", "group"); err != nil {
+		return err
 	}
 	defer g.inUse.Unlock()
 	err := f(g)

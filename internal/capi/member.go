@@ -9,7 +9,7 @@ import (
 	"github.com/tutti/tutti/internal/gpu"
 )
 
-// OnHost is TUTTI_ON_HOST.
+// OnHost is TUTTI_ON_HOST and TUTTI_EP_HOST.
 const OnHost = -1
 
 // A member is what windows, pools and helix groups have in common: a communicator, and a place.
@@ -37,8 +37,10 @@ func (m *member) enrol(l *Library, op string, handle uintptr, device int, first 
 
 // stream returns nil on the host.
 func (m *member) stream(op string, handle uintptr) (*gpu.Stream, error) {
-	if m.device != nil && handle == PerThreadStream && m.comm.SharesProcess() {
-		return nil, Refuse(op, "create a stream", "ranks that share a process cannot use the per-thread default stream")
+	if m.device != nil {
+		if err := m.admitStream(op, handle); err != nil {
+			return nil, err
+		}
 	}
 	return m.streams.on(op, m.device, handle)
 }

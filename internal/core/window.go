@@ -187,7 +187,7 @@ func (w *Window) Buffer() call.Buffer { return w.buffer }
 
 // Part returns the part of a rank of this host, of a window on the host.
 func (w *Window) Part(rank int) call.Buffer {
-	b := call.HostBuffer(w.shared.Part(slices.Index(w.comm.party.Local, rank)), w.buffer.Type)
+	b := call.HostBuffer(w.shared.Part(w.placeOf(rank)), w.buffer.Type)
 	b.Count = w.buffer.Count
 	return b
 }

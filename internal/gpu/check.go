@@ -46,7 +46,7 @@ func (r *request) check() error {
 		d = b.Device.(*Device)
 	}
 	if r.stream != nil {
-		if err := r.stream.usable(op); err != nil {
+		if err := r.stream.Usable(op); err != nil {
 			return err
 		}
 		if d = cmp.Or(d, r.stream.device); d != r.stream.device {

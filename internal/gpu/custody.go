@@ -37,7 +37,7 @@ func (s *Stream) Show() { s.shown.Store(true) }
 
 // Remember refuses a stream that cannot be used, and keeps Follow working for it once it is closed.
 func (s *Stream) Remember(op string) error {
-	err := s.usable(op)
+	err := s.Usable(op)
 	if err == nil && !s.remembered.Load() {
 		s.remembered.Store(true)
 	}

@@ -23,7 +23,6 @@ type Graph struct {
 	capture uint64 // the driver's id of the piece being captured; 0 afterwards
 	steps   []step
 	members []*Member // those with calls inside the pieces
-	closed  bool
 
 	graphPast
 }
@@ -36,7 +35,7 @@ type step struct {
 
 // Capture records the work that f queues on the stream.
 func (s *Stream) Capture(f func() error) (g *Graph, err error) {
-	if err := s.usable("Capture"); err != nil {
+	if err := s.Usable("Capture"); err != nil {
 		return nil, err
 	}
 	graph := &Graph{device: s.device, origin: s}
@@ -123,12 +122,12 @@ func (g *Graph) dependOn(m *Member) {
 
 // Launch queues the graph's work.
 func (g *Graph) Launch(ctx context.Context, s *Stream) error {
-	if err := cmp.Or(s.usable("Launch"), ctx.Err()); err != nil {
+	if err := cmp.Or(s.Usable("Launch"), ctx.Err()); err != nil {
 		return err
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.closed || s.device != g.device {
+	if g.ended.Load() || s.device != g.device {
 		return refused("Launch", "launch an open graph on the GPU of its capture", "the graph is closed, or the stream is on another GPU")
 	}
 	for _, m := range g.members {
@@ -166,7 +165,7 @@ func (g *Graph) Close() (err error) {
 	for _, step := range g.steps {
 		err = cmp.Or(err, failed("destroying a graph", cur.DestroyGraph(step.piece)))
 	}
-	g.steps, g.members, g.closed = nil, nil, true
+	g.steps, g.members = nil, nil
 	g.noteEnd()
 	return err
 }

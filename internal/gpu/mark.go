@@ -25,7 +25,7 @@ func (d *Device) NewMark() (*Mark, error) {
 
 // Set moves the mark behind the work that is now on a stream of its GPU.
 func (m *Mark) Set(s *Stream) error {
-	if err := s.usable("After"); err != nil {
+	if err := s.Usable("After"); err != nil {
 		return err
 	}
 	s.mu.Lock()
@@ -38,7 +38,7 @@ func (m *Mark) Set(s *Stream) error {
 
 // Precede makes later work on a stream wait for the mark.
 func (m *Mark) Precede(s *Stream) error {
-	if err := s.usable("After"); err != nil {
+	if err := s.Usable("After"); err != nil {
 		return err
 	}
 	for _, member := range m.members {
@@ -61,7 +61,7 @@ func (s *Stream) Device() *Device { return s.device }
 
 // Capturing reports whether the stream's work goes into a graph.
 func (s *Stream) Capturing() (bool, error) {
-	if err := s.usable("a call"); err != nil {
+	if err := s.Usable("a call"); err != nil {
 		return false, err
 	}
 	cur := s.device.context.Enter()

@@ -57,8 +57,8 @@ func (d *Device) WrapStream(handle cuda.Stream) (*Stream, error) {
 // Handle returns the driver's name for the stream.
 func (s *Stream) Handle() cuda.Stream { return s.handle }
 
-// usable refuses a closed stream, whose handle would crash the driver.
-func (s *Stream) usable(op string) error {
+// Usable refuses a stream that is nil or closed, which would crash the driver.
+func (s *Stream) Usable(op string) error {
 	if s == nil || s.closed.Load() {
 		return refused(op, "use an open one", "the stream is nil or closed")
 	}
@@ -81,7 +81,7 @@ func (s *Stream) Close() error {
 
 // Fill queues setting every byte of dst.
 func (s *Stream) Fill(dst call.Buffer, value byte) error {
-	if err := s.usable("Fill"); err != nil {
+	if err := s.Usable("Fill"); err != nil {
 		return err
 	}
 	if dst.Device != call.Device(s.device) {
@@ -118,7 +118,7 @@ func checkCopy(dst, src *call.Buffer) error {
 
 // Copy queues a copy.
 func (s *Stream) Copy(dst, src call.Buffer) error {
-	if err := errors.Join(s.usable("Copy"), checkCopy(&dst, &src)); err != nil || dst.Count == 0 {
+	if err := errors.Join(s.Usable("Copy"), checkCopy(&dst, &src)); err != nil || dst.Count == 0 {
 		return err
 	}
 	if err := cmp.Or(s.Uses(&dst), s.Uses(&src)); err != nil {
@@ -173,7 +173,7 @@ func Copy(dst, src call.Buffer) error {
 
 // After makes later work on s wait for the work now on other.
 func (s *Stream) After(other *Stream) error {
-	if err := errors.Join(s.usable("After"), other.usable("After")); err != nil {
+	if err := errors.Join(s.Usable("After"), other.Usable("After")); err != nil {
 		return err
 	}
 	outer := other.device.context.Enter()
@@ -208,7 +208,7 @@ func (s *Stream) Sync(ctx context.Context) error {
 
 // Wait waits for the stream's work and returns the failure of any call on it that was given up.
 func (s *Stream) Wait(ctx context.Context) error {
-	if err := s.usable("Sync"); err != nil {
+	if err := s.Usable("Sync"); err != nil {
 		return err
 	}
 	// The driver's own wait cannot be cancelled. This one is late by a small part of its length.

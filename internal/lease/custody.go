@@ -193,9 +193,8 @@ func (p *Pool) reclaim(capturing bool) (err error) {
 // A Claim stands for a graph that another library captures. That library must have let the GPU finish its
 // work before the capture, as PyTorch does.
 type Claim struct {
-	pool  *Pool
-	last  atomic.Pointer[gpu.Stream]
-	ended atomic.Bool
+	pool *Pool
+	last atomic.Pointer[gpu.Stream] // nil until it is closed
 }
 
 // Claim comes just before such a capture. The claim owns the leases of now, and those taken in the capture.
@@ -234,14 +233,16 @@ func (c *Claim) Seal() {
 
 // Close gives the memory back. The graph's last launch must come before the work that is now on the stream.
 func (c *Claim) Close(last *gpu.Stream) error {
-	if err := last.Remember("Claim.Close"); err != nil || c.ended.Load() {
+	if err := last.Remember("Claim.Close"); err != nil || c.last.Load() != nil {
 		return err
 	}
 	c.Seal()
 	c.last.Store(last)
-	c.ended.Store(true)
 	return nil
 }
 
 // Ended is for the pool.
-func (c *Claim) Ended() (*gpu.Stream, bool) { return c.last.Load(), c.ended.Load() }
+func (c *Claim) Ended() (*gpu.Stream, bool) {
+	last := c.last.Load()
+	return last, last != nil
+}

@@ -113,20 +113,27 @@ def run(job):
     return outcome, failures
 
 
-def cases():
-    for job in JOBS:
-        for check in checks_of(job):
-            yield pytest.param(job, check, id=f"{job}-{check.replace('check_', '')}", marks=marks_of(job))
+def for_each_check(listed):
+    cases = [
+        pytest.param(job, check, id=f"{job}-{check.replace('check_', '')}", marks=marks_of(job))
+        for job in listed
+        for check in checks_of(job)
+    ]
+    return pytest.mark.parametrize(("job", "check"), cases)
 
 
-@pytest.mark.parametrize(("job", "check"), list(cases()))
+def for_each_job(listed):
+    return pytest.mark.parametrize("job", [pytest.param(job, id=str(job), marks=marks_of(job)) for job in listed])
+
+
+@for_each_check(JOBS)
 def test_check(job, check):
     jobs.require(job.world)
     if failure := run(job)[1].get(check, "the job never got this far"):
         pytest.fail(failure, pytrace=False)
 
 
-@pytest.mark.parametrize("job", [pytest.param(job, id=str(job), marks=marks_of(job)) for job in JOBS])
+@for_each_job(JOBS)
 def test_job_ends_cleanly(job):
     jobs.require(job.world)
     output = run(job)[0].expect(0)

@@ -12,7 +12,7 @@ import pytest
 import jobs
 import test_checks
 from jobs import CPU, CUDA, DROP_IN, in_worlds
-from test_checks import Job, checks_of, marks_of
+from test_checks import Job, for_each_check, for_each_job
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "helix" / "decode.py"
 
@@ -23,19 +23,13 @@ JOBS = [
     Job(DROP_IN, 2, "helix_streams", "expandable"),
 ]
 
-CASES = [
-    pytest.param(job, check, id=f"{job}-{check.replace('check_', '')}", marks=marks_of(job))
-    for job in JOBS
-    for check in checks_of(job)
-]
 
-
-@pytest.mark.parametrize(("job", "check"), CASES)
+@for_each_check(JOBS)
 def test_check(job, check):
     test_checks.test_check(job, check)
 
 
-@pytest.mark.parametrize("job", [pytest.param(job, id=str(job), marks=marks_of(job)) for job in JOBS])
+@for_each_job(JOBS)
 def test_job_ends_cleanly(job):
     test_checks.test_job_ends_cleanly(job)
 

@@ -59,7 +59,7 @@ class Window(Member):
         return tensor
 
     def signal(self, peer: int) -> None:
-        """Send a peer a signal, which arrives after this rank's earlier puts and gets have finished."""
+        """Signal a peer. It arrives after this rank's earlier puts and gets: on a GPU, those of its stream."""
         self._conclude(self._library.tutti_window_signal(self._open_handle(), whole("peer", peer, 32), self._stream()))
 
     def wait(self, peer: int) -> None:

@@ -35,7 +35,8 @@ tutti_status tutti_window_create(tutti_comm *comm, int device, tutti_type type, 
 tutti_status tutti_window_put(tutti_window *window, int peer, int64_t offset, const tutti_buffer *src, void *stream);
 tutti_status tutti_window_get(tutti_window *window, const tutti_buffer *dst, int peer, int64_t offset, void *stream);
 
-/* A signal arrives after this rank's earlier puts and gets have finished. A wait uses up one. */
+/* A signal arrives after this rank's earlier puts and gets: on a GPU, those of the same stream.
+ * A wait uses up one. */
 tutti_status tutti_window_signal(tutti_window *window, int peer, void *stream);
 tutti_status tutti_window_wait(tutti_window *window, int peer, void *stream);
 

@@ -23,8 +23,8 @@ func Chunk(g *routing.Geometry, islandOf []int) int {
 }
 
 // FindIslands returns each rank's island: as many ranks of a host as one launch can serve or, if their
-// GPUs lack peer access, each of them alone. gather returns every rank's value.
-func FindIslands(ctx context.Context, comm *core.Comm, stream *gpu.Stream, gather func(int64) ([]int64, error)) ([]int, error) {
+// GPUs lack peer access, each of them alone.
+func FindIslands(ctx context.Context, comm *core.Comm, stream *gpu.Stream) ([]int, error) {
 	hostOf, earlier := comm.HostOf(), map[int]int{}
 	islandOf := number(len(hostOf), func(rank int) [2]int {
 		earlier[hostOf[rank]]++
@@ -34,7 +34,7 @@ func FindIslands(ctx context.Context, comm *core.Comm, stream *gpu.Stream, gathe
 	if err != nil {
 		return nil, err
 	}
-	all, err := gather(int64(reaches))
+	all, err := comm.Gather(ctx, int64(reaches))
 	if err != nil {
 		return nil, err
 	}

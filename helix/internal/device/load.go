@@ -96,7 +96,7 @@ func load(d *gpu.Device, name string) (*kernel, error) {
 }
 
 func (k *kernel) launch(stream *gpu.Stream, blocks, threads int, params []uint64) error {
-	if _, err := stream.Capturing(); err != nil { // this refuses a closed stream, which would crash the driver
+	if err := stream.Usable("a call"); err != nil {
 		return err
 	}
 	cur := k.device.Context().Enter()

@@ -10,8 +10,9 @@ import torch
 import torch.distributed as dist
 
 from tutti import _rendezvous, _uncaught
+from tutti._library import ON_HOST
 from tutti.ep._mover import Mover
-from tutti.ep._native import HOST, Endpoint
+from tutti.ep._native import Endpoint
 
 # A group stays open when the program drops it, since a graph may still hold its calls.
 _open: dict[Mover, None] = {}
@@ -21,7 +22,7 @@ def join(config: bytes, device: torch.device, rank: int, members: list[int], tim
     """Wait for all members, which are global ranks. They meet in PyTorch's store, so the backend plays no part."""
     communicator = _rendezvous.join(dist.distributed_c10d._get_default_store(), rank, members, timeout)
     try:
-        mover = Mover(Endpoint(communicator, config, HOST if device.type == "cpu" else device.index), device)
+        mover = Mover(Endpoint(communicator, config, ON_HOST if device.type == "cpu" else device.index), device)
     finally:
         with contextlib.suppress(dist.DistBackendError):  # the group's own communicator reports a lost rank
             communicator.close()

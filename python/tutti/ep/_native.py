@@ -16,8 +16,6 @@ from tutti._interrupt import waiter
 from tutti._library import BUFFER, Status
 from tutti.ep._errors import CapacityError, ExpertError
 
-HOST = -1
-
 
 class Operation(IntEnum):
     ROUTE = 1
