@@ -132,6 +132,8 @@ type Current interface {
 	// LoadModule compiles PTX. It may wait for all work in the context.
 	LoadModule(ptx string) (Module, error)
 	Function(m Module, name string) (Function, error)
+	// AllowShared lets a kernel's launches ask for this much shared memory, where the default is 48 KiB.
+	AllowShared(f Function, nbytes uint32) error
 	// Launch queues a kernel, whose parameters are the bytes of params. Hot.
 	Launch(s Stream, f Function, shape Launch, params []uint64) error
 }

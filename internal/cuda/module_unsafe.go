@@ -41,6 +41,11 @@ func (e *entry) Function(m Module, name string) (Function, error) {
 	return f, nil
 }
 
+func (e *entry) AllowShared(f Function, nbytes uint32) error {
+	const maxDynamicSharedBytes = 8 // a CUfunction_attribute
+	return e.call(cuFuncSetAttribute, uintptr(f), maxDynamicSharedBytes, uintptr(nbytes))
+}
+
 // maxParamWords is the 4 KiB of kernel parameters that every supported driver accepts.
 const maxParamWords = 512
 

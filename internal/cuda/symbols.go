@@ -46,6 +46,7 @@ var (
 
 	cuModuleLoadDataEx  = declare("cuModuleLoadDataEx")
 	cuModuleGetFunction = declare("cuModuleGetFunction")
+	cuFuncSetAttribute  = declare("cuFuncSetAttribute")
 	cuLaunchKernel      = declare("cuLaunchKernel")
 
 	cuMemAlloc                = declare("cuMemAlloc_v2")

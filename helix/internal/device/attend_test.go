@@ -86,6 +86,7 @@ func testScene(t *testing.T, name string, s *scene, prepare func(w *world)) {
 
 func asIs(*world)                 {}
 func withoutTensorCores(w *world) { w.info.Major, w.info.Minor = 7, 5 }
+func beforeHopper(w *world)       { w.info.Major, w.info.Minor = 8, 0 }
 
 func TestEveryVariantMatchesFloat64(t *testing.T) {
 	for i, size := range []int{64, 128, 256, 576} {
@@ -104,6 +105,15 @@ func TestEveryVariantMatchesFloat64(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestManyLatentHeadsMatchFloat64(t *testing.T) {
+	s := newScene(geometry(dtype.BFloat16, 2, 70, 1, 576, 5), 129, 0, 1, 300)
+	testScene(t, "two teams", s, asIs)
+	testScene(t, "before Hopper", newScene(geometry(dtype.BFloat16, 1, 20, 1, 576, 5), 70, 1), beforeHopper)
+	g := geometry(dtype.Float16, 1, 17, 1, 576, 64)
+	g.Scale = 3 // maxima keep rising, and by much
+	testScene(t, "several pieces of several stages", newScene(g, 200, 3, 64, 65), func(w *world) { w.tuning.leastTiles = 1000 })
 }
 
 func TestUnusualShapesMatchFloat64(t *testing.T) {
@@ -190,11 +200,11 @@ func TestFaultsReachEveryRank(t *testing.T) {
 			set(c.Table, 0, 0)
 		}, []int{0, 1, 2}, fault(1, 0, 5, shard.BadPage, 0, 0)},
 	} {
-		for _, g := range []shard.Geometry{geometry(dtype.BFloat16, 2, 2, 1, 256, 4), geometry(dtype.Float32, 2, 2, 1, 64, 4)} {
+		for _, g := range []shard.Geometry{geometry(dtype.BFloat16, 2, 2, 1, 256, 4), geometry(dtype.Float32, 2, 2, 1, 64, 4), geometry(dtype.Float16, 2, 18, 1, 576, 4)} {
 			s := newScene(g, 5, 200, 40)
 			rows := s.reference()
 			for _, sequence := range test.spoiled {
-				spoil(rows[2*sequence:][:2])
+				spoil(rows[g.Heads*sequence:][:g.Heads])
 			}
 			t.Run(name+","+g.Type.String(), func(t *testing.T) {
 				eachWorld(t, func(w *world) {

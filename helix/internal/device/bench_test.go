@@ -59,6 +59,8 @@ func BenchmarkDecode(b *testing.B) {
 		{"gqa-size-64", geometry(dtype.BFloat16, 1, 32, 8, 64, 32), 8},
 		{"gqa-size-256", geometry(dtype.BFloat16, 1, 32, 8, 256, 32), 8},
 		{"gqa-float32", geometry(dtype.Float32, 1, 32, 8, 128, 32), 8},
+		{"mla-32-heads", geometry(dtype.BFloat16, 1, 32, 1, 576, 64), 8},
+		{"mla-64-heads-batch-128", geometry(dtype.BFloat16, 1, 64, 1, 576, 64), 128},
 		{"mla-128-heads", geometry(dtype.BFloat16, 1, 128, 1, 576, 64), 8},
 	} {
 		b.Run(c.name, func(b *testing.B) {

@@ -14,8 +14,8 @@ import (
 )
 
 func TestEachKernelMakesAWholeModule(t *testing.T) {
-	entries := regexp.MustCompile(`\.entry (\w+)\(`).FindAllStringSubmatch(helixPTX+tensorPTX, -1)
-	equal(t, "the number of kernels", len(entries), 18)
+	entries := regexp.MustCompile(`\.entry (\w+)\(`).FindAllStringSubmatch(helixPTX+tensorPTX+hopperPTX, -1)
+	equal(t, "the number of kernels", len(entries), 20)
 	symbol := regexp.MustCompile(`\b_Z\w+`)
 	for _, entry := range entries {
 		module := moduleOf(entry[1])
@@ -37,6 +37,17 @@ func TestSchedulesSuitTheGPU(t *testing.T) {
 		s := newSchedule(&g, h100, defaultTuning)
 		equal(t, describe(g)+": blocks and threads", [2]int{s.blocks, s.threads}, [2]int{2 * 132, 128})
 		equal(t, "whether a T4 can compile its kernel", strings.Contains(moduleOf(newSchedule(&g, t4, defaultTuning).kernel), ".target sm_75"), true)
+	}
+}
+
+// PTX for 9.0a loads on no other GPU, not even a later one.
+func TestOnlyHopperGetsTheWideKernel(t *testing.T) {
+	g := geometry(dtype.BFloat16, 1, 128, 1, 576, 64)
+	for capability, target := range map[[2]int]string{{7, 5}: "75", {8, 9}: "80", {9, 0}: "90a", {10, 0}: "80", {12, 0}: "80"} {
+		s := newSchedule(&g, cuda.DeviceInfo{Major: capability[0], Minor: capability[1], Processors: 100}, defaultTuning)
+		if !strings.Contains(moduleOf(s.kernel), ".target sm_"+target+"\n") {
+			t.Errorf("compute capability %v gets %s, which is not for sm_%s", capability, s.kernel, target)
+		}
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 
 //go:generate go run ../../../internal/gpu/kernels/gen src/helix.cu helix.ptx
 //go:generate go run ../../../internal/gpu/kernels/gen -capability 80 src/tensor.cu tensor.ptx
+//go:generate go run ../../../internal/gpu/kernels/gen -capability 90a src/hopper.cu hopper.ptx
 //go:generate go run ../../../internal/gpu/kernels/gen src/exchange.cu exchange.ptx
 
 var (
@@ -20,6 +21,8 @@ var (
 	helixPTX string
 	//go:embed tensor.ptx
 	tensorPTX string
+	//go:embed hopper.ptx
+	hopperPTX string
 	//go:embed exchange.ptx
 	exchangePTX string
 )
@@ -28,6 +31,7 @@ var (
 const (
 	planKernel     = "tutti_helix_plan"
 	attendKernels  = "tutti_helix_attend_" // and then a variant
+	wideKernels    = attendKernels + "wide_"
 	reduceKernel   = "tutti_helix_reduce"
 	appendKernel   = "tutti_helix_append"
 	packKernel     = "tutti_helix_pack"
@@ -39,7 +43,7 @@ const (
 
 // moduleOf returns PTX with the named kernel alone, so that the driver compiles no other.
 func moduleOf(name string) string {
-	for _, ptx := range [...]string{helixPTX, tensorPTX} {
+	for _, ptx := range [...]string{helixPTX, tensorPTX, hopperPTX} {
 		const entry = ".visible .entry "
 		header, _, _ := strings.Cut(ptx, entry)
 		if _, rest, ok := strings.Cut(ptx, entry+name+"("); ok {
@@ -52,8 +56,9 @@ func moduleOf(name string) string {
 
 // A kernel is compiled for one device, and lasts as long as the process.
 type kernel struct {
-	device   *gpu.Device
-	function cuda.Function
+	device      *gpu.Device
+	function    cuda.Function
+	sharedBytes uint32 // beyond what it declares
 }
 
 type kernelKey struct {
@@ -82,6 +87,10 @@ func load(d *gpu.Device, name string) (*kernel, error) {
 		if err == nil {
 			k.function, err = cur.Function(module, name)
 		}
+		if err == nil && strings.HasPrefix(name, wideKernels) {
+			k.sharedBytes = wideSharedBytes
+			err = cur.AllowShared(k.function, k.sharedBytes)
+		}
 		return err
 	})
 	if err != nil {
@@ -101,7 +110,7 @@ func (k *kernel) launch(stream *gpu.Stream, blocks, threads int, params []uint64
 	}
 	cur := k.device.Context().Enter()
 	defer cur.Exit()
-	shape := cuda.Launch{Grid: [3]uint32{uint32(blocks), 1, 1}, Block: uint32(threads)}
+	shape := cuda.Launch{Grid: [3]uint32{uint32(blocks), 1, 1}, Block: uint32(threads), SharedBytes: k.sharedBytes}
 	if err := cur.Launch(stream.Handle(), k.function, shape, params); err != nil {
 		return &fault.DeviceError{Problem: "launching a kernel of helix failed", Err: err}
 	}

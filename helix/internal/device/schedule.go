@@ -17,6 +17,8 @@ type tuning struct {
 
 var defaultTuning = tuning{fill: 100, blockWarps: 4, leastTiles: 4}
 
+const wideSharedBytes = 225 << 10 // the size of WideShared in wide.cuh
+
 // A schedule is the shape of a geometry's launches on a GPU. Lengths do not change it, so a graph can replay them.
 type schedule struct {
 	kernel               string
@@ -30,12 +32,15 @@ func newSchedule(g *shard.Geometry, info cuda.DeviceInfo, t tuning) schedule {
 	s := schedule{leastTiles: t.leastTiles, processors: info.Processors}
 	// The kernels' launch bounds leave a multiprocessor registers for at least this many warps.
 	teamWarps, residentWarps := 1, 8
-	if g.Type == dtype.Float32 || info.Major < 8 {
+	switch {
+	case g.Type == dtype.Float32 || info.Major < 8:
 		s.kernel, s.teamHeads = fmt.Sprintf("%splain_%d", attendKernels, g.KeySize), 4
 		if g.KeySize <= 128 {
 			residentWarps = 16
 		}
-	} else {
+	case g.Latent && g.Heads > 16 && info.Major == 9 && info.Minor == 0:
+		s.kernel, s.teamHeads, teamWarps = wideKernels+g.Type.String(), 64, 8
+	default:
 		s.kernel, s.teamHeads = fmt.Sprintf("%s%v_%d", attendKernels, g.Type, g.KeySize), 16
 		if teamWarps = divideUp(g.ValueSize, 128); g.KeySize == 64 {
 			residentWarps = 12

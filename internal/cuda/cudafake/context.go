@@ -23,7 +23,7 @@ type context struct {
 	defaultStream *stream
 	peers         map[*context]bool
 	modules       map[cuda.Module]bool
-	functions     map[cuda.Function]string
+	functions     map[cuda.Function]*function
 	params        []uint64 // scratch for Launch
 }
 
@@ -36,7 +36,7 @@ func (p *Process) newContext(ordinal int) *context {
 		info:      p.m.describe(gpu, ordinal),
 		peers:     map[*context]bool{},
 		modules:   map[cuda.Module]bool{},
-		functions: map[cuda.Function]string{},
+		functions: map[cuda.Function]*function{},
 	}
 	c.hardware = c.newQueue()
 	c.defaultStream = c.newStream()

@@ -8,12 +8,19 @@ import (
 
 // Limits of a launch on every supported GPU.
 const (
-	maxGridX       = 1<<31 - 1
-	maxGridYZ      = 1<<16 - 1
-	maxBlock       = 1024
-	maxSharedBytes = 48 << 10
-	maxParamBytes  = 4096
+	maxGridX      = 1<<31 - 1
+	maxGridYZ     = 1<<16 - 1
+	maxBlock      = 1024
+	maxParamBytes = 4096
 )
+
+// The shared memory of a block, by default and on request.
+const defaultSharedBytes, maxSharedBytes = 48 << 10, 227 << 10
+
+type function struct {
+	name        string
+	sharedBytes uint32 // the most
+}
 
 // LoadModule ignores the code: Config.Kernel stands in for it.
 func (c *context) LoadModule(string) (cuda.Module, error) {
@@ -34,29 +41,41 @@ func (c *context) Function(module cuda.Module, name string) (cuda.Function, erro
 			return 0, refuse(cuda.ErrInvalidHandle, "module %#x is not one of this context's", module)
 		}
 		f := cuda.Function(c.m.newHandle())
-		c.functions[f] = name
+		c.functions[f] = &function{name, defaultSharedBytes}
 		return f, nil
 	})
 }
 
+func (c *context) AllowShared(f cuda.Function, nbytes uint32) error {
+	_, err := query(c, func() (none struct{}, err error) {
+		kernel, ok := c.functions[f]
+		if !ok || nbytes > maxSharedBytes {
+			return none, refuse(cuda.ErrInvalidValue, "function %#x cannot have %d bytes of shared memory", f, nbytes)
+		}
+		kernel.sharedBytes = nbytes
+		return none, nil
+	})
+	return err
+}
+
 func (c *context) Launch(handle cuda.Stream, f cuda.Function, shape cuda.Launch, params []uint64) error {
 	return c.queueOn(handle, func(s *stream) error {
-		name, ok := c.functions[f]
+		kernel, ok := c.functions[f]
 		if !ok {
 			return refuse(cuda.ErrInvalidHandle, "function %#x is not one of this context's", f)
 		}
-		if !launchable(shape) || 8*len(params) > maxParamBytes {
-			return refuse(cuda.ErrInvalidValue, "%s cannot be launched as %+v with %d bytes of parameters", name, shape, 8*len(params))
+		if !launchable(shape) || shape.SharedBytes > kernel.sharedBytes || 8*len(params) > maxParamBytes {
+			return refuse(cuda.ErrInvalidValue, "%s cannot be launched as %+v with %d bytes of parameters", kernel.name, shape, 8*len(params))
 		}
 		// Going through the context's buffer keeps the caller's from escaping to the heap.
 		c.params = append(c.params[:0], params...)
-		return s.submit(work{kind: launch, name: name, params: c.params})
+		return s.submit(work{kind: launch, name: kernel.name, params: c.params})
 	})
 }
 
 func launchable(shape cuda.Launch) bool {
 	return !slices.Contains(shape.Grid[:], 0) && shape.Grid[0] <= maxGridX && max(shape.Grid[1], shape.Grid[2]) <= maxGridYZ &&
-		shape.Block > 0 && shape.Block <= maxBlock && shape.SharedBytes <= maxSharedBytes
+		shape.Block > 0 && shape.Block <= maxBlock
 }
 
 // runKernel gives up the machine's lock while the kernel runs.

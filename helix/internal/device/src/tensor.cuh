@@ -6,6 +6,7 @@
 // and then transposed, which leaves the lane with the outputs of those same dimensions.
 #pragma once
 
+#include "softmax.cuh"
 #include "team.cuh"
 
 template <Type type, u32 keySize>
@@ -14,8 +15,7 @@ struct TensorWarp {
   static constexpr u32 valueSize = latent ? 512 : keySize;
   // A team's warps split the dimensions. Each also takes 16 of the 64 that a latent key has beyond its value.
   static constexpr u32 warps = (valueSize + 127) / 128, chunks = valueSize / warps / 32;
-  // Weights are at most 1. This moves them up float16's range, so that small ones still count.
-  static constexpr float boost = type == float16 ? 16384 : 1;
+  static constexpr float boost = Softmax<type>::boost;
 
   // Rows are a lane's share of 16 tokens or heads; the first index is 0 for row g and 1 for row g+8.
   struct Rows {
@@ -30,7 +30,7 @@ struct TensorWarp {
   u32 turn = 0;
 
   Rows queries;
-  float greatest[2], sum[2];   // sum is of this lane's tokens only
+  Softmax<type> softmax;
   float output[chunks][4][4];  // [c][j][2h+e] is head g+8h at dimension 32c+8t+2j+e
 
   INLINE TensorWarp(const Attention& params) : p(params) {}
@@ -61,9 +61,8 @@ struct TensorWarp {
 #pragma unroll
       for (u32 c = 0; c < chunks; c++) queries.main[h][c] = masked<4>(row + mainAt + 64 * c, mask);
       if constexpr (latent) queries.extra[h] = masked<2>(row + extraAt, mask);
-      greatest[h] = lowest;
-      sum[h] = 0;
     }
+    softmax = {};
 #pragma unroll
     for (u32 i = 0; i < 16 * chunks; i++) output[i / 16][i / 4 % 4][i % 4] = 0;
   }
@@ -101,33 +100,9 @@ struct TensorWarp {
     }
   }
 
-  // weigh is a step of the online softmax, over a tile whose tokens end at last. A weight is the sum of a
-  // coarse and a fine number of the element type, since the tensor cores have time for both.
-  INLINE void weigh(u32 (&coarse)[4], u32 (&fine)[4], const float (&scores)[2][4], u32 last) {
+  INLINE void decay(Pair factors) {
 #pragma unroll
-    for (u32 h = 0; h < 2; h++) {
-      float scaled[4], top = greatest[h];
-#pragma unroll
-      for (u32 i = 0; i < 4; i++) {
-        scaled[i] = 8 * (i / 2) + 2 * t + i % 2 <= last ? scores[i / 2][2 * h + i % 2] * p.scale : minusInfinity();
-        top = fmaxf(top, scaled[i]);
-      }
-      top = fmaxf(top, across(top, 1));
-      top = fmaxf(top, across(top, 2));
-      const float decay = exponential(greatest[h] - top);
-      greatest[h] = top;
-      sum[h] *= decay;
-#pragma unroll
-      for (u32 i = 0; i < 8 * chunks; i++) output[i / 8][i / 2 % 4][2 * h + i % 2] *= decay;
-#pragma unroll
-      for (u32 n = 0; n < 2; n++) {
-        const float low = exponential(scaled[2 * n] - top) * boost, high = exponential(scaled[2 * n + 1] - top) * boost;
-        sum[h] += low + high;
-        coarse[2 * n + h] = roundPair<type>(low, high);
-        const Pair rounded = widenPair(type, coarse[2 * n + h]);
-        fine[2 * n + h] = roundPair<type>(low - rounded.at[0], high - rounded.at[1]);
-      }
-    }
+    for (u32 i = 0; i < 16 * chunks; i++) output[i / 16][i / 4 % 4][i % 4] *= factors.at[i / 2 % 2];
   }
 
   static INLINE void transpose(Columns& columns, const Rows& values) {
@@ -141,16 +116,12 @@ struct TensorWarp {
   }
 
   INLINE void finish(const Team& team, u32 sequence) {
-#pragma unroll
-    for (u32 h = 0; h < 2; h++) {
-      sum[h] += across(sum[h], 1);
-      sum[h] += across(sum[h], 2);
-    }
+    const Pair stats[2] = {softmax.stats(0), softmax.stats(1)};
 #pragma unroll
     for (u32 h = 0; h < 2; h++) {
       if (g + 8 * h >= team.heads) continue;
       const u64 row = p.slotRow(team.segment, sequence, team.firstHead + g + 8 * h);
-      if (t == 0 && warp == 0) store(p.stats + sizeof(Pair) * row, Pair{{greatest[h], sum[h] / boost}});
+      if (t == 0 && warp == 0) store(p.stats + sizeof(Pair) * row, stats[h]);
 #pragma unroll
       for (u32 i = 0; i < 2 * chunks; i++) {
         const u32 c = i / 2, j = i % 2 * 2;
@@ -180,15 +151,15 @@ struct TensorWarp {
 #pragma unroll 1
     for (u32 token = piece.first; token <= piece.last; token += tileTokens) {
       float scores[2][4] = {};
-      u32 coarse[4], fine[4];
+      Weights weights[1];
       Columns columns;
       score(scores, keys);
       transpose(columns, latent ? keys : values);
       if (token + tileTokens <= piece.last) fetchTile(token + tileTokens);
       if constexpr (warps > 1) addShares(scores);
-      weigh(coarse, fine, scores, piece.last - token);
-      accumulate(coarse, columns);
-      accumulate(fine, columns);
+      decay(softmax.weigh(weights, scores, p.scale, piece.last - token));
+      accumulate(weights[0].coarse.at, columns);
+      accumulate(weights[0].fine.at, columns);
     }
     finish(team, piece.sequence);
     walker.report();

@@ -1,4 +1,5 @@
 // Stands in for src/instructions.cuh, and for what CUDA C++ has built in, when the kernels are compiled for the CPU.
+#pragma once
 #define TUTTI_HELIX_INSTRUCTIONS
 
 #include <math.h>
@@ -103,14 +104,16 @@ inline u32 transposed(u32 fragment, u32 line = __builtin_LINE()) {
          }).out[0];
 }
 
+template <Type type>
+float widen(u16 bits) {
+  return type == bfloat16 ? __uint_as_float(u32(bits) << 16) : halfToFloat(bits);
+}
+
 // The strides are those that CUTLASS gives for this instruction, of a lane's place in its group of four, of
 // its group, and of the bits of a value's index, in the column-major matrices A [16, 16], B [8, 16] and C [16, 8].
 template <Type type>
 void multiplyFragments(Thread* lanes) {
-  const auto element = [](const u32* words, u32 i) {
-    const u16 bits = words[i / 2] >> 16 * (i % 2);
-    return type == bfloat16 ? __uint_as_float(u32(bits) << 16) : halfToFloat(bits);
-  };
+  const auto element = [](const u32* words, u32 i) { return widen<type>(words[i / 2] >> 16 * (i % 2)); };
   float a[256], b[128], product[128] = {};
   for (u32 lane = 0; lane < 32; lane++) {
     for (u32 i = 0; i < 8; i++) a[lane % 4 * 32 + lane / 4 + i % 2 * 16 + i / 2 % 2 * 8 + i / 4 * 128] = element(lanes[lane].in, i);

@@ -1,6 +1,7 @@
 // The unchanged source of all kernels, as a library for the CPU.
-#include "instructions.h"
+#include "hopper_instructions.h"
 
 #include "../src/exchange.cu"
 #include "../src/helix.cu"
+#include "../src/hopper.cu"
 #include "../src/tensor.cu"

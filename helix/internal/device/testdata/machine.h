@@ -38,7 +38,7 @@ struct Thread {
   enum State { unborn, collective, barrier, ended } state;
   u32 line;  // where it waits
   void (*act)(Thread* lanes);
-  u32 in[6], out[4];
+  u32 in[6], out[16];
   jmp_buf place;
 };
 

@@ -2,7 +2,7 @@
 //
 //	gen [-capability 80] SOURCE.cu OUTPUT.ptx
 //
-// The PTX runs on GPUs of that compute capability and later, by default 7.5.
+// The PTX runs on GPUs of that compute capability and later, by default 7.5. With an a, as in 90a, it runs on that one alone.
 // The command runs $NVCC, or nvcc from PATH. The output depends only on the source and on nvcc's release.
 package main
 
