@@ -22,7 +22,7 @@ var layers = [][]string{
 		"internal/gossip", "internal/deadlock", "internal/window", "internal/launcher", "internal/tcpstore"},
 	{"mesh", "internal/plan", "internal/call", "internal/dtype", "internal/simd", "internal/cuda", "internal/fault", "internal/settings",
 		"internal/transcript", "internal/netnstest", "internal/debuglog", "internal/dump",
-		"internal/pci", "internal/usertext", "internal/perfetto", "internal/browsertest"},
+		"internal/pci", "internal/hostmem", "internal/usertext", "internal/perfetto", "internal/browsertest"},
 }
 
 func layerOf(t *testing.T, dir string) int {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tutti/tutti"
 	"github.com/tutti/tutti/internal/cuda"
+	"github.com/tutti/tutti/internal/hostmem"
 	"github.com/tutti/tutti/internal/launch"
 	"github.com/tutti/tutti/internal/launcher"
 	"github.com/tutti/tutti/internal/settings"
@@ -149,10 +150,10 @@ func (s *setup) fitMachine(need footprint) error {
 		}
 		if s.gpus = len(gpus); s.gpus > 0 {
 			return cmp.Or(s.fit(need, need.nbytes, (s.Ranks+s.gpus-1)/s.gpus, "GPU 0", int(gpus[0].Memory)),
-				s.fit(need, need.onHost, s.Ranks, "the host", availableMemory()))
+				s.fit(need, need.onHost, s.Ranks, "the host", hostmem.Room()))
 		}
 	}
-	return s.fit(need, max(need.nbytes, need.onHost), s.Ranks, "the host", availableMemory())
+	return s.fit(need, max(need.nbytes, need.onHost), s.Ranks, "the host", hostmem.Room())
 }
 
 func (s *setup) fit(need footprint, nbytes, sharers int, place string, available int) error {

@@ -1,9 +1,7 @@
 package window
 
 import (
-	"math"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -92,24 +90,5 @@ func TestRetiredAddressesAreBounded(t *testing.T) {
 func TestRoom(t *testing.T) {
 	if err := CheckRoom(1 << 50); err == nil || !strings.Contains(err.Error(), "has room for") {
 		t.Errorf("a petabyte gives %v", err)
-	}
-	folder := t.TempDir() + "/"
-	must(0, os.WriteFile(folder+"limit", []byte("1000\n"), 0o600))
-	must(0, os.WriteFile(folder+"memory.stat", []byte("active_anon 7\nanon 100\nfile 500\nshmem 20\n"), 0o600))
-	if got := roomIn(folder, "limit", "anon ", "shmem "); got != 880 {
-		t.Errorf("a control group has room for %d, want 880", got)
-	}
-	path := filepath.Join(folder, "figures")
-	for _, c := range []struct {
-		text, label string
-		want        int
-	}{
-		{"MemFree: 1 kB\nMemAvailable:   25 kB\n", "MemAvailable:", 25}, {"MemFree: 1 kB\n", "MemAvailable:", math.MaxInt},
-		{"4096\n", "", 4096}, {"max\n", "", math.MaxInt},
-	} {
-		must(0, os.WriteFile(path, []byte(c.text), 0o600))
-		if got := figureAfter(path, c.label); got != c.want {
-			t.Errorf("%q gives %d, want %d", c.text, got, c.want)
-		}
 	}
 }
