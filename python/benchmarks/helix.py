@@ -1,7 +1,8 @@
 """Times decode attention on bfloat16 with `tutti bench helix` and with PyTorch, in alternating rounds.
 
 "gqa" is one rank against PyTorch's fastest way, and "sharded" the same over 4 goroutine ranks against one. "mla" has
-16 heads, and is set against a device copy in the same job. Tutti reads shuffled pages, and PyTorch a contiguous cache.
+16 heads, and is set against a device copy in the same job. "wide" is MLA with 128 heads, against PyTorch's fastest
+way. Tutti reads shuffled pages, and PyTorch a contiguous cache.
 The exit status is 1 if a contender failed or was wrong.
 """
 
@@ -21,12 +22,12 @@ import torch
 import harness
 from helix_peers import Peer, Shape
 
-CASES = {"cuda": ("gqa", "sharded", "mla"), "cpu": ("gqa",)}
+CASES = {"cuda": ("gqa", "sharded", "mla", "wide"), "cpu": ("gqa",)}
 MEBIBYTES = {"cuda": 1024, "cpu": 256}
 # For MEBIBYTES, by device and case.
 TARGETS = {("cuda", "gqa"): 0.9, ("cuda", "sharded"): 1.2, ("cuda", "mla"): 0.75, ("cpu", "gqa"): 1.5}
-SHARDS, MLA_HEADS = 4, 16
-ONE_RANK = "tutti, 1 rank"
+SHARDS, MLA_HEADS, WIDE_HEADS = 4, 16, 128
+ONE_RANK, WIDE = "tutti, 1 rank", f"MLA with {WIDE_HEADS} heads"
 
 
 class Contest:
@@ -36,7 +37,7 @@ class Contest:
         self.device, self.options, self.failed = device, options, False
         self.cases = options.cases or CASES[device]
         self.mebibytes = options.mebibytes or MEBIBYTES[device]
-        self.shape = Shape.holding(self.mebibytes << 20, options.batch, options.heads, options.kv_heads)
+        self.shape = Shape(options.batch, options.heads, options.kv_heads, 0).holding(self.mebibytes << 20)
         self.micros: dict[str, list[float]] = defaultdict(list)  # for each round
         self.nbytes: dict[str, int] = {}
         self.mla_rate = self.copy_rate = 0.0
@@ -79,6 +80,17 @@ class Contest:
             for row in report["results"]:
                 self.record(f"tutti, MLA with {MLA_HEADS} heads", row["time_us"], row["kv_bytes"])
                 self.mla_rate, self.copy_rate = row["rate_gbs"], report.get("copy_rate_gbs", 0)  # only a GPU has one
+        if "wide" in self.cases:
+            self.run_wide()
+
+    def run_wide(self) -> None:
+        s = Shape(self.options.batch, WIDE_HEADS, 1, 0, size=576, latent=512).holding(self.mebibytes << 20)
+        peer, flags = Peer(s, self.device), ["--attention=mla", f"--heads={s.heads}", f"--context={s.context}"]
+        self.failed |= peer.wrong or not peer.ways
+        for row in self.run_tutti("wide", 1, *flags)["results"]:  # once, since its reference takes long
+            self.record(f"tutti, {WIDE}", row["time_us"], row["kv_bytes"])
+        for name, micros in peer.time().items():
+            self.record(f"{WIDE}, pytorch, {name}", micros, s.nbytes)
 
     def print_times(self) -> None:
         s, place = self.shape, f"{self.options.cpu_threads} CPU threads"
@@ -116,6 +128,9 @@ class Contest:
         if self.copy_rate:
             label = f"MLA's rate, over the copy rate of {self.copy_rate:,.0f} GB/s"
             rows.append(self.ratio("mla", label, self.mla_rate / self.copy_rate))
+        if peers := [name for name in medians if name.startswith(WIDE) and f"tutti, {WIDE}" in medians]:
+            best = min(peers, key=medians.__getitem__)
+            rows.append(self.ratio("wide", f"speed over {best}", medians[best] / medians[f"tutti, {WIDE}"]))
         harness.print_table(rows)
 
 
@@ -146,7 +161,7 @@ def parse() -> argparse.Namespace:
     if options.heads % options.kv_heads:
         parser.error("--heads must be a multiple of --kv-heads")
     least = options.mebibytes or min(MEBIBYTES[device] for device in options.devices)
-    if Shape.holding(least << 20, options.batch, options.heads, options.kv_heads).context == 0:
+    if Shape(options.batch, options.heads, options.kv_heads, 0).holding(least << 20).context == 0:
         parser.error("--mebibytes is too little for one token in each sequence")
     return options
 

@@ -34,14 +34,16 @@ class Shape(NamedTuple):
     kv_heads: int
     context: int
     size: int = 128
+    latent: int = 0  # if not 0, a token's value is this much of its key
 
-    @classmethod
-    def holding(cls, nbytes: int, batch: int, heads: int, kv_heads: int) -> "Shape":
-        return cls(batch, heads, kv_heads, nbytes // cls(batch, heads, kv_heads, 1).nbytes)
+    def holding(self, nbytes: int) -> "Shape":
+        return self._replace(context=nbytes // self._replace(context=1).nbytes)
 
     @property
     def nbytes(self) -> int:
-        return 2 * self.batch * self.kv_heads * self.context * self.size * torch.bfloat16.itemsize
+        return (
+            (1 if self.latent else 2) * self.batch * self.kv_heads * self.context * self.size * torch.bfloat16.itemsize
+        )
 
 
 class Way(NamedTuple):
@@ -80,14 +82,19 @@ class Peer:
         def uniform(*dims: int) -> Tensor:
             return torch.empty(dims, dtype=torch.bfloat16, device=self.device).uniform_(-1, 1, generator=generator)
 
-        queries, cache = PEAK * uniform(s.batch, s.heads, 1, s.size), uniform(2, s.batch, s.kv_heads, s.context, s.size)
+        queries = PEAK * uniform(s.batch, s.heads, 1, s.size)
         folded = queries.view(s.batch, s.kv_heads, -1, s.size)  # the heads that share keys, as one head's queries
-        by_token = cache.view(2, s.batch, s.context, s.kv_heads, s.size).transpose(2, 3)
-        for layout, (keys, values) in {"head-major": cache, "token-major": by_token}.items():
+        keys = uniform(s.batch, s.kv_heads, s.context, s.size)
+        layouts = {"head-major": [keys, keys[..., : s.latent] if s.latent else uniform(*keys.shape)]}
+        if s.kv_heads > 1:
+            by_token = s.batch, s.context, s.kv_heads, s.size
+            layouts["token-major"] = [x.view(by_token).transpose(1, 2) for x in layouts["head-major"]]
+        for layout, (keys, values) in layouts.items():
             want = torch.stack([by_matmul(*(x[i].float() for x in (folded, keys, values))) for i in range(s.batch)])
             for name, backend in BACKENDS[self.device].items():
                 attend = partial(scaled_dot_product_attention, key=keys, value=values)
-                yield f"{name}, enable_gqa, {layout}", Way(partial(attend, queries, enable_gqa=True), backend), want
+                if not s.latent:  # where a backend that repeats the keys for each head would run out of memory
+                    yield f"{name}, enable_gqa, {layout}", Way(partial(attend, queries, enable_gqa=True), backend), want
                 yield f"{name}, heads folded, {layout}", Way(partial(attend, folded), backend), want
             if layout == "head-major":  # it would copy the other
                 yield f"matmul, {layout}", Way(partial(by_matmul, folded, keys, values), None), want

@@ -56,10 +56,11 @@ func newSchedule(g *shard.Geometry, info cuda.DeviceInfo, t tuning) schedule {
 	return s
 }
 
-// ways returns how many threads share the slots of each of quads runs of elements: as many as the GPU holds at once.
+// ways returns how many threads share the slots of each of quads runs of elements: as many as the
+// GPU runs in one wave.
 func (s *schedule) ways(quads int) int {
 	ways := 1
-	for ways < min(mostWays, s.segments) && 2*ways*quads <= 2048*s.processors {
+	for ways < min(mostWays, s.segments) && 2*ways*quads <= 1024*s.processors {
 		ways *= 2
 	}
 	return ways
