@@ -10,7 +10,7 @@ type (
 
 	// A MismatchError reports calls that should agree and do not. Field says in what: "operation",
 	// "memory", "capture", "type", "count", "reduction", "root" or another term. Odd lists the ranks outside the
-	// majority, or all of them in a tie. Sides gives each Value with the Ranks that gave it.
+	// majority, or all of them in a tie. Sides gives each Value with the Ranks that gave it. Rule is text, and may be empty.
 	MismatchError = fault.MismatchError
 
 	// A Side is the Ranks that gave one Value in a [MismatchError].

@@ -95,7 +95,7 @@ func useTheCInterface(t *testing.T, library *capi.Library, options capi.Options)
 	equal(t, "the status", capi.StatusOf(replay(int64(5*options.Rank), 0)), capi.ErrorExpert)
 	var fault capi.EPFault
 	ok(library.EPLastFault(group, &fault))
-	equal(t, "the fault", fault, capi.EPFault{Rank: 1, Expert: 5, Rows: -1})
+	equal(t, "the fault", fault, capi.EPFault{Rank: 1, Expert: 5, Rows: -1, Zone: -1})
 	ok(replay(int64(1-options.Rank), 8))
 	sumIs(8)
 	ok(graph.Close())

@@ -149,7 +149,9 @@ func (c *checker) checkRouting() {
 		c.refuse("pass TopK for each token", "%d expert ids are no multiple of top-%d", in.Experts.Count, c.TopK)
 	case c.step.Tokens > c.MaxTokens:
 		c.refuse("send fewer in a call, or raise MaxTokens", "there are %d tokens, but MaxTokens is %d", c.step.Tokens, c.MaxTokens)
-	case in.Weights.Given || c.Weighted:
+	case c.Weighted && !in.Weights.Given:
+		c.refuse("pass a float32 for each expert id", "Batch.Weights is missing, but this group's Combine multiplies each row by its weight")
+	case in.Weights.Given:
 		c.perToken("Batch.Weights", &in.Weights, dtype.Float32, c.TopK, false)
 	}
 	c.cut(&in.Experts, in.Experts.Count)

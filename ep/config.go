@@ -78,7 +78,7 @@ type Config struct {
 	Weighted bool
 
 	// Capacity, if not 0, replaces the worst case as the rows that a rank can receive: in all for
-	// HighThroughput, and in each zone for LowLatency. A routing that needs more gives an [OverflowError].
+	// HighThroughput, and in each zone for LowLatency. A routing that needs more gives a [CapacityError].
 	Capacity int
 
 	// Masking leaves out a rank that dies or closes the group, rather than fail; see [Group.Masked].

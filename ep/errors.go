@@ -26,16 +26,16 @@ func (e *ExpertError) Error() string {
 	return fmt.Sprintf("%s, which does not exist; give ids from 0 to %d, and -1 for none", where, e.experts-1)
 }
 
-// An OverflowError reports a routing that needs more rows than [Config.Capacity]. Every rank gets
+// A CapacityError reports a routing that needs more rows than [Config.Capacity]. Every rank gets
 // the same one, nothing is dispatched, and the group goes on working.
-type OverflowError struct {
+type CapacityError struct {
 	Rank     int // the global rank that would receive most
 	Zone     int // for LowLatency, its local expert or the sender; otherwise -1
 	Rows     int // padding included; this Capacity would do
 	Capacity int
 }
 
-func (e *OverflowError) Error() string {
+func (e *CapacityError) Error() string {
 	where := ""
 	if e.Zone >= 0 {
 		where = fmt.Sprint(" in zone ", e.Zone)
@@ -53,7 +53,7 @@ func (g *Group) errorOf(f routing.Fault) error {
 		if !shape.Fixed {
 			f.Index = -1
 		}
-		return &OverflowError{g.global[f.Rank], f.Index, int(f.Value), shape.Capacity}
+		return &CapacityError{g.global[f.Rank], f.Index, int(f.Value), shape.Capacity}
 	case routing.Unrouted:
 		return &tutti.ArgumentError{Op: "routing", Problem: "the handle's routing was captured in a graph that has not run", Remedy: "launch the graph first"}
 	default:

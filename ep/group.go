@@ -139,7 +139,7 @@ func (g *Group) connect() error {
 }
 
 // Err returns the failure that has ended the group or else, once, the first [ExpertError] or
-// [OverflowError] that calls on streams have met. It reads that from the GPU, so it waits for
+// [CapacityError] that calls on streams have met. It reads that from the GPU, so it waits for
 // a held stream only where they share a hardware queue.
 //
 // [tutti.Stream.Sync] returns both too; Err is for programs that wait for their streams in other ways.

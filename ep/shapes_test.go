@@ -78,7 +78,7 @@ func TestABufferSizedByLocalExpertsIsRefusedAt16Ranks(t *testing.T) {
 
 func TestAnOverflowGivesEveryRankTheTrueCount(t *testing.T) {
 	worlds.Each(t, allWorlds, 3, func(r *rank) {
-		for i, want := range []ep.OverflowError{{Zone: -1, Rows: 9}, {Zone: -1, Rows: 15}, {Zone: 1, Rows: 9}, {Zone: 0, Rows: 3}} {
+		for i, want := range []ep.CapacityError{{Zone: -1, Rows: 9}, {Zone: -1, Rows: 15}, {Zone: 1, Rows: 9}, {Zone: 0, Rows: 3}} {
 			if leaves(r, i) {
 				continue
 			}
@@ -89,7 +89,7 @@ func TestAnOverflowGivesEveryRankTheTrueCount(t *testing.T) {
 			out := l.out.Received
 			out.Tokens = trial.output("the rows", moe.Tensor{Width: c.Hidden, Row: func(int, []byte) {}}, c.Type, l.Shapes().Rows)
 			err := l.settle(l.Dispatch(r.Ctx, out, batch(r, 2, 3, 2, 3, 2, 3, -1)))
-			equal(r, "the error", *ranktest.Failure[*ep.OverflowError](r, err, fmt.Sprint(want.Rows, " rows"), "capacity is 2"), want)
+			equal(r, "the error", *ranktest.Failure[*ep.CapacityError](r, err, fmt.Sprint(want.Rows, " rows"), "capacity is 2"), want)
 			trial.verify(nil)
 			l.stillWorks()
 			l.close()
@@ -136,7 +136,7 @@ func TestBadArgumentsAreRefusedAndTheGroupGoesOn(t *testing.T) {
 			{"overlaps", func(o *ep.Received, b *ep.Batch) { b.Tokens = o.Tokens.Slice(0, 2) }},
 			{"Batch.Tokens holds int32", func(_ *ep.Received, b *ep.Batch) { b.Tokens = place[int32](r, 1, 2) }},
 			{"Batch.Tokens has 4 elements", func(_ *ep.Received, b *ep.Batch) { b.Tokens = place[float32](r, 1, 2, 3, 4) }},
-			{"Batch.Weights is the zero Buffer", func(_ *ep.Received, b *ep.Batch) { b.Weights = tutti.Buffer{} }},
+			{"Batch.Weights is missing", func(_ *ep.Received, b *ep.Batch) { b.Weights = tutti.Buffer{} }},
 			{"no multiple of top-2", func(_ *ep.Received, b *ep.Batch) { b.Experts = place[int64](r, 1) }},
 			{"5 tokens, but MaxTokens is 4", func(_ *ep.Received, b *ep.Batch) { *b = batch(r, 2, make([]int64, 10)...) }},
 		} {

@@ -20,7 +20,7 @@ func TestBadConfigurationsAreRefused(t *testing.T) {
 			{"8 heads do not divide among 3 ranks", func(c *helix.Config) { c.Heads = 8 }},
 			{"6 heads do not divide among 4 KV heads", func(c *helix.Config) { c.KVHeads = 4 }},
 			{"Heads is 0", func(c *helix.Config) { c.Heads = 0 }},
-			{"KVHeads is 0", func(c *helix.Config) { c.KVHeads = 0 }},
+			{"KVHeads is -1", func(c *helix.Config) { c.KVHeads = -1 }},
 			{"no kernel for HeadSize 96; use 64, 128 or 256", func(c *helix.Config) { c.HeadSize = 96 }},
 			{"no kernel for HeadSize 64 with Latent 32", func(c *helix.Config) { c.KVHeads, c.Latent = 0, 32 }},
 			{"all heads share one row", func(c *helix.Config) { c.HeadSize, c.Latent = 576, 512 }},
@@ -155,12 +155,19 @@ func TestALeaseServesUntilItsScopeEnds(t *testing.T) {
 		pool := must(r.NewPool(r.Ctx, r.Device, 1<<22))(r)
 		for _, medium := range media(r) {
 			l := newLayer(r, r.Comm, small(2, 9, 5), medium)
+			var unguarded tutti.Buffer // made from a slice, which knows no lease
 			r.OK(pool.Scope(l.stream, func(s tutti.Scope) error {
-				l.out.Output = must(s.Take(r.Ctx, l.p.Type, l.out.Output.Len()))(r).Buffer()
+				if l.out.Output = must(s.Take(r.Ctx, l.p.Type, l.out.Output.Len()))(r).Buffer(); r.Device == nil {
+					unguarded = tutti.Host(tutti.HostSlice[tutti.BFloat16](l.out.Output))
+				}
 				l.verify(l.attend())
 				return nil
 			}))
 			failsWith[*tutti.LeaseError](r, l.attend(), "check_test.go")
+			if r.Device == nil {
+				l.out.Output = unguarded
+				failsWith[*tutti.LeaseError](r, l.attend(), "check_test.go")
+			}
 			l.close()
 		}
 		r.OK(pool.Close())

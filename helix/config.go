@@ -34,6 +34,7 @@ func (m Medium) String() string {
 type Config struct {
 	// Heads and KVHeads count the heads of queries, and of keys and values, that this rank computes: beside
 	// tensor parallelism of T, the model's divided by T. KVHeads and the group's size must each divide Heads.
+	// KVHeads is by default Heads, or 1 with Latent.
 	Heads, KVHeads int
 	// HeadSize is the length of a query, a key and a value: 64, 128 or 256.
 	HeadSize int
@@ -74,8 +75,10 @@ func (c Config) withDefaults() Config {
 		c.KVHeads, c.Scale, c.Type, c.HeadMajor = 1, 1, tutti.TypeFloat32, false
 	case c.Latent != 0:
 		c.KVHeads = cmp.Or(c.KVHeads, 1)
-	case c.Scale == 0 && c.HeadSize > 0:
-		c.Scale = float32(1 / math.Sqrt(float64(c.HeadSize)))
+	default:
+		if c.KVHeads = cmp.Or(c.KVHeads, c.Heads); c.Scale == 0 && c.HeadSize > 0 {
+			c.Scale = float32(1 / math.Sqrt(float64(c.HeadSize)))
+		}
 	}
 	return c
 }

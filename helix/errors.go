@@ -50,6 +50,7 @@ func (s *state) errorOf(f shard.Fault) error {
 		return &tutti.MismatchError{
 			Op: "attention", Field: fmt.Sprint("length of sequence ", f.Sequence), Odd: []int{min(global[0], e.Rank), max(global[0], e.Rank)},
 			Sides: []tutti.Side{{Ranks: []int{global[0]}, Value: fmt.Sprint(f.Index)}, {Ranks: []int{e.Rank}, Value: fmt.Sprint(f.Length)}},
+			Rule:  "lengths count a sequence's tokens on all ranks together",
 		}
 	}
 	return e

@@ -11,6 +11,7 @@ typedef struct {
   uintptr_t comm;  /* the latest that was told of this thread */
   uintptr_t id;    /* the kernel's, once Go has asked for it */
   int depth;       /* of ncclGroupStart */
+  int peer;        /* one more than the rank that the error blames, or 0 */
   char error[2048];
 } caller;
 

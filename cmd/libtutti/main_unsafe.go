@@ -14,9 +14,11 @@ char **core_environ(void);
 import "C"
 
 import (
+	"errors"
 	"path/filepath"
 	"unsafe"
 
+	"github.com/tutti/tutti/internal/fault"
 	"github.com/tutti/tutti/internal/gpu/engine"
 	"github.com/tutti/tutti/internal/settings"
 )
@@ -38,10 +40,14 @@ func environ() (entries []string) {
 //export core_await_start
 func core_await_start() {}
 
-// explain leaves an error's text for the calling thread.
+// explain leaves an error's text, and the rank that it blames, for the calling thread.
 func explain(by *C.caller, err error) {
 	room := unsafe.Slice((*byte)(unsafe.Pointer(&by.error)), len(by.error))
 	room[copy(room[:len(room)-1], err.Error())] = 0
+	by.peer = 0
+	if lost, ok := errors.AsType[*fault.PeerError](err); ok {
+		by.peer = C.int(lost.Peer + 1)
+	}
 }
 
 // as views C's memory as the Go type with the same layout.

@@ -114,7 +114,7 @@ func StatusOf(err error) Status {
 		return ErrorDevice
 	case is[*ep.ExpertError](err):
 		return ErrorExpert
-	case is[*ep.OverflowError](err):
+	case is[*ep.CapacityError](err):
 		return ErrorCapacity
 	case is[*fault.LeaseError](err):
 		return ErrorLease

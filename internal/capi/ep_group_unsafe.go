@@ -16,9 +16,9 @@ import (
 
 // EPFault is tutti_ep_fault.
 type EPFault struct {
-	_                                 structs.HostLayout
-	Rank, Token, Choice, Expert, Rows int64
-	Reserved                          [3]int64
+	_                                       structs.HostLayout
+	Rank, Token, Choice, Expert, Rows, Zone int64
+	Reserved                                [2]int64
 }
 
 type epGroup struct {
@@ -106,11 +106,11 @@ func (l *Library) EPRefuse(handle uintptr, reason string) error {
 // EPLastFault is tutti_ep_last_fault.
 func (l *Library) EPLastFault(handle uintptr, f *EPFault) error {
 	return l.withGroup(handle, func(g *epGroup) error {
-		*f = EPFault{Rank: -1, Token: -1, Choice: -1, Expert: -1, Rows: -1}
+		*f = EPFault{Rank: -1, Token: -1, Choice: -1, Expert: -1, Rows: -1, Zone: -1}
 		if e, ok := errors.AsType[*ep.ExpertError](g.latest); ok {
 			f.Rank, f.Token, f.Choice, f.Expert = int64(e.Rank), int64(e.Token), int64(e.Choice), e.Expert
-		} else if e, ok := errors.AsType[*ep.OverflowError](g.latest); ok {
-			f.Rank, f.Rows = int64(e.Rank), int64(e.Rows)
+		} else if e, ok := errors.AsType[*ep.CapacityError](g.latest); ok {
+			f.Rank, f.Rows, f.Zone = int64(e.Rank), int64(e.Rows), int64(e.Zone)
 		} else if e, ok := errors.AsType[*fault.PeerError](g.latest); ok {
 			f.Rank = int64(e.Peer)
 		}

@@ -45,10 +45,7 @@ type helixArguments struct {
 // one takes NULL for the zero buffer, which package helix refuses wherever it needs another.
 func (a *helixArguments) one(from *Buffer) (b tutti.Buffer) {
 	if from != nil && a.err == nil {
-		into := (*call.Buffer)(unsafe.Pointer(&b))
-		if a.err = a.buffer(a.op, into, from); a.comm.Comm != nil { // a merge in one process has no communicator
-			a.comm.FindLoan(into)
-		}
+		a.err = a.buffer(a.op, (*call.Buffer)(unsafe.Pointer(&b)), from)
 	}
 	return b
 }

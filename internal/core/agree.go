@@ -58,7 +58,7 @@ func Agree(ctx context.Context, c *Comm, op string, terms []Term) error {
 	}
 	for i, t := range terms {
 		if odd := call.Vote(t.Name, c.GlobalRanks(), func(rank int) string { return fmt.Sprint(t.Text(all[rank*len(terms)+i])) }); odd != nil {
-			odd.Op = op
+			odd.Op, odd.Rule = op, "all ranks must give the same"
 			return odd
 		}
 	}

@@ -3,6 +3,7 @@
 package fault
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -39,6 +40,8 @@ type MismatchError struct {
 	Field string // such as "operation", "count", "type", "reduction", "root", "memory" or "capture"
 	Odd   []int  // the ranks outside the largest side; in a tie, all ranks
 	Sides []Side // largest first
+	// Rule is what the ranks must do instead, if it is not to match their calls.
+	Rule string `json:",omitempty"`
 }
 
 // PoolHistory is the Field of a MismatchError between ranks whose pools have drifted apart.
@@ -60,7 +63,7 @@ func (e *MismatchError) Error() string {
 		return sentence(e.Op, problem, "the pools have drifted apart, so check the leases of "+Ranks(e.Odd)+
 			": ranks must take, pass and release the same ones in the same order, and end their scopes alike")
 	}
-	return sentence(e.Op, problem, "check the call on "+Ranks(e.Odd)+": ranks must make matching calls in the same order")
+	return sentence(e.Op, problem, "check the call on "+Ranks(e.Odd)+": "+cmp.Or(e.Rule, "ranks must make matching calls in the same order"))
 }
 
 // A DeadlockError reports ranks that wait for each other in a cycle.

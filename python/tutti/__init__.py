@@ -15,12 +15,25 @@ from typing import TYPE_CHECKING
 from tutti._dump import dump
 from tutti._register import register
 
-__all__ = ["Claim", "LeaseError", "Pool", "PoolStats", "Scope", "Window", "dump", "register"]
+__all__ = [
+    "Claim",
+    "LeaseError",
+    "MismatchError",
+    "PeerError",
+    "Pool",
+    "PoolStats",
+    "Scope",
+    "Window",
+    "dump",
+    "register",
+]
 
 # These need PyTorch, so they are imported at their first use.
 _MODULES = {
     "Claim": "_pool",
     "LeaseError": "_errors",
+    "MismatchError": "_errors",
+    "PeerError": "_errors",
     "Pool": "_pool",
     "PoolStats": "_pool",
     "Scope": "_scope",
@@ -28,7 +41,7 @@ _MODULES = {
 }
 
 if TYPE_CHECKING:
-    from tutti._errors import LeaseError
+    from tutti._errors import LeaseError, MismatchError, PeerError
     from tutti._pool import Claim, Pool, PoolStats
     from tutti._scope import Scope
     from tutti._window import Window

@@ -6,7 +6,7 @@ only once the host has seen its event pass, and after that has found the communi
 
 import math
 import time
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 import torch
 
@@ -26,6 +26,19 @@ _latest: dict[int, torch.cuda.Event] = {}
 def is_capturing(device: torch.device | None) -> bool:
     with torch.cuda.device(device):
         return torch.cuda.is_current_stream_capturing()
+
+
+def await_streams(streams: Iterable[torch.cuda.Stream]) -> None:
+    """Poll, since CUDA's own wait would hold off Ctrl-C for as long as another rank holds up a call."""
+    start = time.monotonic()
+    for event in [stream.record_event() for stream in streams]:
+        while not event.query():
+            _pause(time.monotonic() - start)
+
+
+def _pause(waited: float) -> None:
+    if waited > _SPIN_SECONDS:
+        time.sleep(min(waited / 256, 0.01))
 
 
 class Streams:
@@ -76,8 +89,7 @@ class Queued:
                 if seconds == math.inf and now - began > _LONG_SECONDS and self._is_last():
                     self._communicator.sync(self._stream, _SYNC_SECONDS)
                     continue
-                if now - self._start > _SPIN_SECONDS:
-                    time.sleep(min((now - self._start) / 256, 0.01))
+                _pause(now - self._start)
             self._communicator.check()
         except RuntimeError as error:  # CUDA's or the library's
             self.error = error

@@ -1,4 +1,4 @@
-"""The errors that several parts of the package raise. Their ranks are numbered as in their texts."""
+"""The errors that several parts of the package raise. Their ranks are global, as in their texts."""
 
 from torch.distributed import DistBackendError
 
@@ -8,11 +8,11 @@ class LeaseError(ValueError):
 
 
 class MismatchError(DistBackendError):
-    """Ranks disagree on the configuration, or make different calls."""
+    """Ranks disagree on the configuration, make different calls, or wait for each other in a cycle."""
 
 
 class PeerError(DistBackendError):
     """A rank has died, left, or refused its part of a call. The group has failed."""
 
     rank: int = -1
-    """-1 if it was lost while the group was being made."""
+    """-1 if the error names none."""

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from torch.distributed import DistBackendError
 
-from tutti._errors import LeaseError
+from tutti._errors import LeaseError, MismatchError, PeerError
 
 ID_BYTES = 128
 ANY_RANK = -1
@@ -151,6 +151,12 @@ def declare(functions: dict[str, list[type]]) -> ctypes.CDLL:
 
 
 _FAILURES = (Status.ERROR_MISMATCH, Status.ERROR_PEER, Status.ERROR_TIMEOUT, Status.ERROR_DEVICE)
+_ERRORS: dict[int, type[Exception]] = {
+    Status.ERROR_ARGUMENT: ValueError,
+    Status.ERROR_MISMATCH: MismatchError,
+    Status.ERROR_PEER: PeerError,
+    Status.ERROR_LEASE: LeaseError,
+}
 
 failures: deque[str] = deque(maxlen=1)
 """The text of what tutti_report_failure would report, if anything."""
@@ -161,9 +167,10 @@ def error_for(status: int) -> Exception:
     text = load().tutti_last_error().decode(errors="replace")
     if status in _FAILURES:
         failures.append(text)
-    if status == Status.ERROR_LEASE:
-        return LeaseError(text)
-    return ValueError(text) if status == Status.ERROR_ARGUMENT else DistBackendError(text)
+    error = _ERRORS.get(status, DistBackendError)(text)
+    if isinstance(error, PeerError):
+        error.rank = load().tutti_last_peer()
+    return error
 
 
 def check(status: int) -> None:

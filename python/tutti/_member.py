@@ -5,7 +5,6 @@ import contextlib
 import ctypes
 import os
 import sys
-import time
 from collections.abc import Callable
 from datetime import timedelta
 from types import TracebackType
@@ -18,11 +17,11 @@ from tutti import _cuda, _device, _library, _rendezvous, _uncaught
 from tutti._group import Group
 from tutti._interrupt import waiter
 from tutti._library import ON_HOST, Status
+from tutti._values import duration
 
 M = TypeVar("M", bound="Member")
 
 TIMEOUT = timedelta(minutes=10)
-_SPIN_SECONDS = 200e-6  # the shortest sleep takes longer than a small call
 
 
 class Member:
@@ -47,8 +46,9 @@ class Member:
         self._handle: int | None = None
         self._last: torch.cuda.Stream | None = None  # of the latest call outside a graph
 
-    def _create(self, timeout: timedelta, create: Callable[[int, ctypes.c_void_p], int]) -> None:
+    def _create(self, timeout: timedelta | float, create: Callable[[int, ctypes.c_void_p], int]) -> None:
         """Wait for all ranks. create takes the communicator and the place for the handle, and returns a status."""
+        timeout = duration("timeout", timeout)
         if self._ordinal != ON_HOST:
             torch.cuda.init()
         if isinstance(self._process_group, Group):
@@ -75,14 +75,14 @@ class Member:
         With wait, this first waits for the current stream, and for that of the latest call.
         """
         if wait:
-            self._await_streams()
+            _cuda.await_streams(self._streams())
         self._communicator.check()
 
     def close(self) -> None:
         """Wait as check does, and free this rank's part. Closing again does nothing."""
         if self not in _open or self._handle is None:
             return
-        self._await_streams()  # a queued wait may stand for a put that has yet to arrive
+        _cuda.await_streams(self._streams())  # a queued wait may stand for a put that has yet to arrive
         status = self._destroy(self._handle)
         if status == Status.ERROR_ARGUMENT:  # another thread is in a call
             self._conclude(status)
@@ -121,14 +121,6 @@ class Member:
             return []
         current, last = torch.cuda.current_stream(self.device), self._last
         return [current] if last is None or last.cuda_stream == current.cuda_stream else [current, last]
-
-    def _await_streams(self) -> None:
-        """Poll, since CUDA's own wait would hold off Ctrl-C for as long as another rank holds up a call."""
-        start = time.monotonic()
-        for event in [stream.record_event() for stream in self._streams()]:
-            while not event.query():
-                if (waited := time.monotonic() - start) > _SPIN_SECONDS:
-                    time.sleep(min(waited / 256, 0.01))
 
     def _closed(self) -> None:
         pass

@@ -54,7 +54,7 @@ class Pool(Member):
         *,
         limit: int,
         device: torch.device | str | int | None = None,
-        timeout: timedelta = TIMEOUT,
+        timeout: timedelta | float = TIMEOUT,
     ) -> None:
         super().__init__(process_group, device)
         limit = whole("limit", limit, 64)

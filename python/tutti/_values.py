@@ -3,7 +3,10 @@
 import math
 import operator
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from typing import Any
+
+_FOR_EVER_SECONDS = 1 << 32  # which the library can still count in nanoseconds
 
 
 def whole(name: str, value: int, bits: int) -> int:
@@ -14,6 +17,16 @@ def whole(name: str, value: int, bits: int) -> int:
     if number.bit_length() >= bits:
         raise ValueError(f"tutti: {name} is {number}, which is far past the limit")
     return number
+
+
+def duration(name: str, value: timedelta | float) -> timedelta:
+    """Take a number for seconds."""
+    if not isinstance(value, (timedelta, int, float)):
+        raise TypeError(f"tutti: {name} is {value!r}; give seconds or a timedelta")
+    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    if not seconds > 0:
+        raise ValueError(f"tutti: {name} is {value!r}; give a positive time, or math.inf for no limit")
+    return timedelta(seconds=min(seconds, _FOR_EVER_SECONDS))
 
 
 def choice(name: str, value: object, known: Mapping[Any, int]) -> int:

@@ -32,7 +32,7 @@ class Window(Member):
         process_group: dist.ProcessGroup | None = None,
         *,
         device: torch.device | str | int | None = None,
-        timeout: timedelta = TIMEOUT,
+        timeout: timedelta | float = TIMEOUT,
     ) -> None:
         super().__init__(process_group, device)
         (dims, count), element = dims_of(shape), choice("dtype", dtype, ELEMENTS)

@@ -51,6 +51,9 @@ typedef enum {
 /* The explanation of this thread's latest error. It lasts until the thread's next call. */
 const char *tutti_last_error(void);
 
+/* The global rank that has died, left or refused, if that error is TUTTI_ERROR_PEER and names one. Otherwise -1. */
+int tutti_last_peer(void);
+
 /* ---- Communicators ---- */
 
 typedef struct tutti_comm tutti_comm;

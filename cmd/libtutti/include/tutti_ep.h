@@ -92,10 +92,11 @@ tutti_status tutti_ep_check(tutti_ep_group *group);
 
 /* Fields that do not apply are -1. */
 typedef struct {
-  int64_t rank;                  /* that sent the id, would receive most, or was lost; as the text names it */
+  int64_t rank;                  /* that sent the id, would receive most, or was lost; global, as in the text */
   int64_t token, choice, expert; /* TUTTI_ERROR_EXPERT: where the id is, and its value */
   int64_t rows;                  /* TUTTI_ERROR_CAPACITY: a capacity that would do */
-  int64_t reserved[3];
+  int64_t zone;                  /* the same in low latency: the local expert or the sender that overflows */
+  int64_t reserved[2];
 } tutti_ep_fault;
 
 /* Gives the numbers in the group's latest error. */

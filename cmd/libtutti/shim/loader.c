@@ -28,6 +28,7 @@ int fail(int code, const char *format, ...) {
   va_start(arguments, format);
   vsnprintf(this_caller.error, sizeof this_caller.error, format, arguments);
   va_end(arguments);
+  this_caller.peer = 0;
   return code;
 }
 

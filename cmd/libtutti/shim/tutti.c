@@ -2,6 +2,7 @@
 #include "status.h"
 
 EXPORT const char *tutti_last_error(void) { return this_caller.error; }
+EXPORT int tutti_last_peer(void) { return this_caller.peer - 1; }
 
 EXPORT tutti_status tutti_new_id(tutti_id *id) {
   REQUIRE(id);

@@ -52,6 +52,7 @@ def check_overflow(w):
             ids.fill_(-1)[:, 0] = 10
             error = error_of(ep.CapacityError, group, tokens, ids, weights)
             assert (error.rank, error.rows) == (w.size - 1, rows), error
+            assert error.zone == (None if options is WEIGHTED else 10 % group.shapes().counts.dims[0])
             still_works(w, group)
 
 
@@ -64,8 +65,9 @@ def check_bad_arguments_leave_the_group_working(w):
         for kind, pattern, call in [
             (ValueError, f"9 rows of 131, but {rows} are needed: .* min", lambda: group.dispatch(*batch, out=short)),
             (ValueError, "as Route returned", lambda: group.combine(received.tokens[1:], handle)),
+            (ValueError, "dispatch delivered", lambda: group.combine(torch.cat([received.tokens, tokens[:1]]), handle)),
             (ValueError, "MaxTokens is 9", lambda: group.dispatch(*(part.repeat(2, 1) for part in batch))),
-            (ValueError, "Weights", lambda: group.dispatch(tokens, ids)),
+            (ValueError, "Weights is missing, but .* multiplies", lambda: group.dispatch(tokens, ids)),
             (TypeError, "tokens has the dtype torch.float16", lambda: group.dispatch(tokens.half(), ids, weights)),
             (TypeError, "experts has the dtype", lambda: group.dispatch(tokens, weights, ids)),
             (TypeError, "experts is a list", lambda: group.dispatch(tokens, ids.tolist(), weights)),
@@ -98,7 +100,7 @@ def check_bad_configurations(w):
         (ValueError, "far past the limit", {"hidden": 2**64}),
         (ValueError, "TopK is 0", {"top_k": 0}),
         (ValueError, "no flat layout", {**LOW_LATENCY, **FLAT}),
-        (ep.MismatchError, "Hidden: rank 1 gave 64", {"hidden": 64} if w.rank == 1 else {}),
+        (ep.MismatchError, "Hidden: rank 1 gave 64.* must give the same", {"hidden": 64} if w.rank == 1 else {}),
     ]:
         with raises(kind, pattern):
             new_group(w, **options)

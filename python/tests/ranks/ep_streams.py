@@ -1,10 +1,13 @@
 """Calls of tutti.ep keep their place on CUDA streams and in graphs."""
 
+import signal
+import time
+
 import torch
 from ep_gradients import layer, plain_layer, small_numbers
 from ep_world import EXPERT_MAJOR, LOW_LATENCY, RANK_MAJOR, draw, new_group, own, weighted_sum
 from streams import BUSY_CYCLES
-from world import raises, same
+from world import alarm, raises, same
 
 from tutti import ep
 
@@ -144,3 +147,18 @@ def check_bad_id_in_a_replay(w):
 def check_graph_in_the_default_capture_mode(w):
     with new_group(w, **LOW_LATENCY) as group:
         replays(w, group, "global" if w.backend == "tutti" else "thread_local")
+
+
+def check_signal_ends_a_check(w):
+    with new_group(w, **LOW_LATENCY) as group:
+        batch = own(w, group, full=True)
+        for late in (0, 2):  # the first round loads the kernels, which may wait for the stream
+            time.sleep(late * (w.rank != 0))
+            received, handle = group.dispatch(*batch)
+            if late and w.rank == 0:
+                began = time.monotonic()
+                with raises(KeyboardInterrupt), alarm(signal.default_int_handler):
+                    group.check()
+                assert time.monotonic() - began < 1
+            same(group.combine(received.tokens, handle), weighted_sum(batch))
+            group.check()

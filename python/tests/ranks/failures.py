@@ -16,6 +16,8 @@ from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
 from world import alarm, raises, same
 
+from tutti import MismatchError, PeerError
+
 SHORT = timedelta(seconds=2)
 
 
@@ -43,7 +45,7 @@ def check_mismatches_name_culprit(w):
         (w.data(8), ReduceOp.MAX, "rank 1 gave max"),
     ]:
         with doomed_group() as group:
-            with raises(DistBackendError, pattern):
+            with raises(MismatchError, pattern):
                 dist.all_reduce(*((odd, op) if w.rank == 1 else (w.data(8),)), group=group)
             with raises(DistBackendError, pattern):
                 still_works(w, group)
@@ -190,7 +192,7 @@ def check_receive_fails_without_its_message(w):
             time.sleep(0.1)
             group.abort()
         elif w.rank == 0:
-            with raises(DistBackendError, "rank 1 aborted"):
+            with raises(PeerError, "rank 1 aborted", rank=1):
                 dist.recv(w.blank(8), 1, group=group)
 
 

@@ -1,6 +1,7 @@
 """The lives of leases, and that nothing but scopes and releases decides them."""
 
 import gc
+import math
 
 import torch
 import torch.distributed as dist
@@ -8,7 +9,7 @@ from helix_world import here, same, subgroup
 from world import raises
 
 import tutti
-from tutti import LeaseError
+from tutti import LeaseError, MismatchError, PeerError
 
 
 def new_pool(w, process_group=None, limit=1 << 20):
@@ -141,7 +142,7 @@ def check_drift_is_an_error_of_the_backends_all_reduce(w):
             with pool.scope() as scope:
                 scope.empty(4)
         dist.barrier()  # or the failure could overtake a slower rank's earlier call
-        with raises(dist.DistBackendError, "lease"), pool.scope() as scope:
+        with raises(MismatchError, "lease"), pool.scope() as scope:
             dist.all_reduce(scope.empty(4).zero_(), group=group)
             pool.check()
 
@@ -151,7 +152,7 @@ def check_one_ranks_stale_tensor_fails_the_others(w):
         with pool.scope() as scope:
             stale, line = scope.empty(4), here()
         dist.barrier()  # or the failure could overtake a slower rank's earlier call
-        with raises(LeaseError if w.rank == 1 else dist.DistBackendError, line), pool.scope() as scope:
+        with raises(LeaseError if w.rank == 1 else PeerError, line), pool.scope() as scope:
             fresh = scope.empty(4).zero_()
             dist.all_reduce(stale if w.rank == 1 else fresh, group=group)
             pool.check()
@@ -162,6 +163,12 @@ def check_bad_arguments(w):
         new_pool(w, limit=-1)
     with raises(TypeError, "process_group is a str"):
         new_pool(w, "world")
+    for kind, timeout in [(TypeError, "5"), (ValueError, 0), (ValueError, math.nan)]:
+        with raises(kind, "timeout is"):
+            tutti.Pool(limit=0, device=w.device, timeout=timeout)
+    for seconds in (40, math.inf):
+        with subgroup(w, backend="gloo") as group:
+            tutti.Pool(group, limit=0, device=w.device, timeout=seconds).close()
     with new_pool(w) as pool, new_pool(w) as other, pool.scope() as scope:
         for kind, pattern, arguments in [
             (TypeError, "pass the shape as one tuple", (2, 3)),

@@ -55,11 +55,12 @@ def alarm(handler):
 
 
 @contextlib.contextmanager
-def raises(kind, pattern=""):
+def raises(kind, pattern="", **attributes):
     try:
         yield
     except kind as error:
-        text = str(error)
+        text, found = str(error), {name: getattr(error, name) for name in attributes}
     else:
         raise AssertionError(f"{kind.__name__} was not raised")
     assert re.search(pattern, text), f"{pattern!r} is not in {text!r}"
+    assert found == attributes, found

@@ -46,8 +46,15 @@ class Checks:
             else:
                 self._tensor(f"out.{name}", tensor, (shape.dtype,))
 
-    def answers(self, rows: Tensor) -> None:
+    def answers(self, rows: Tensor, exact: int | None, dispatched: set[int]) -> None:
+        """The library allows rows to spare, but a number that nothing explains is likely another dispatch's."""
         self._rows("rows", rows, self._answers)
+        if self._zoned or exact is None or len(rows) <= exact or len(rows) in {self._answers.dims[0], *dispatched}:
+            return
+        raise ValueError(
+            f"tutti: there are {len(rows)} rows, but the handle's dispatch delivered {exact}; "
+            "pass the handle that belongs to them, or cut padding off with rows[:handle.rows]"
+        )
 
     def sums(self, out: Tensor) -> None:
         self._matrix("out", out, (self._config.dtype,), self._config.hidden)

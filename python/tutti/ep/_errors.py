@@ -1,4 +1,4 @@
-"""The errors that a program may want to tell apart. Their ranks are numbered as in their texts."""
+"""The errors that a program may want to tell apart. Their ranks are global, as in their texts."""
 
 
 class ExpertError(ValueError):
@@ -17,3 +17,5 @@ class CapacityError(RuntimeError):
     """The one that would receive most."""
     rows: int
     """A capacity that would do."""
+    zone: int | None = None
+    """In low latency, its local expert or the sender."""

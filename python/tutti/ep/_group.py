@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.autograd.graph import increment_version
 
 from tutti import _device
+from tutti._values import duration
 from tutti.ep import _autograd, _lifetime
 from tutti.ep._checks import Checks
 from tutti.ep._config import Config, Shapes, pack
@@ -20,10 +21,11 @@ from tutti.ep._outputs import FIELDS, Outputs, Received, allocate
 class Handle:
     """The routing of a dispatch, which any number of combines and dispatches can follow. It needs no closing."""
 
-    __slots__ = ("_routing", "_weights")
+    __slots__ = ("_lengths", "_routing", "_weights")
 
     def __init__(self, routing: Routing) -> None:
         self._routing = routing
+        self._lengths: set[int] = set()  # of the tensors that dispatches have filled
         # The rows' weights, unless the dispatch had an out. Autograd holds only the routing, so there is no cycle.
         self._weights: Tensor | None = None
 
@@ -50,7 +52,7 @@ class Group:
         process_group: dist.ProcessGroup | None = None,
         *,
         device: torch.device | str | int | None = None,
-        timeout: timedelta = timedelta(minutes=10),
+        timeout: timedelta | float = timedelta(minutes=10),
     ) -> None:
         if not isinstance(config, Config):
             raise TypeError(f"tutti: config is a {type(config).__name__}; pass a Config, and then the process group")
@@ -59,7 +61,7 @@ class Group:
         if self.rank < 0:
             raise ValueError("tutti: this rank is not in the process group; make the Group only on its ranks")
         members = dist.get_process_group_ranks(process_group or dist.group.WORLD)
-        self._mover = _lifetime.join(pack(config), self.device, self.rank, members, timeout)
+        self._mover = _lifetime.join(pack(config), self.device, self.rank, members, duration("timeout", timeout))
         self._shapes = config.shapes(self.size)
         self._checks = Checks(config, self._shapes, self.device)
         self._dense = config.algorithm == "high_throughput"
@@ -116,6 +118,7 @@ class Group:
             received = out or allocate(
                 self._shapes, self.device, rows, cleared=rows is None and torch.is_grad_enabled()
             )
+            handle._lengths.add(len(received.tokens))
         dst = [getattr(received, name) for name in FIELDS]
         mover.run(Operation.DISPATCH, routing, dst, (tokens, scales, sent_weights, ids), send_only=send_only)
         if out is not None:
@@ -137,7 +140,7 @@ class Group:
         """
         with self._mover.turn:
             routing = self._routing_of(handle)
-            self._checks.answers(rows)
+            self._checks.answers(rows, routing.rows, handle._lengths)
             weights = handle._weights if self._weighted else None
             tracked = _needs_gradient(out, rows, weights)
             if tracked and self._weighted and (weights is None or weights._version):

@@ -49,7 +49,7 @@ class Mover:
 
     def synchronize(self) -> None:
         if self._on_gpu:
-            self._follow().synchronize()
+            _cuda.await_streams([self._follow()])
 
     def run(
         self, operation: Operation, routing: "Routing", dst: Tensors, src: Tensors, *, send_only: bool = False
@@ -111,5 +111,5 @@ class Routing:
         self.in_graph = False  # which may be replayed at any time, so the handle stays taken
 
     def __del__(self) -> None:
-        if not self.in_graph:
+        if not getattr(self, "in_graph", True):  # torch.compile makes blank ones while it traces
             self.mover.spare_handles.append(self.handle)

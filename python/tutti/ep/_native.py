@@ -11,7 +11,6 @@ from torch.distributed import DistBackendError
 
 from tutti import _library
 from tutti._communicator import Communicator
-from tutti._errors import MismatchError, PeerError
 from tutti._interrupt import waiter
 from tutti._library import BUFFER, Status
 from tutti.ep._errors import CapacityError, ExpertError
@@ -32,7 +31,7 @@ BUFFERS = 7
 CONFIG = struct.Struct("6q7B73x")
 _CALL = struct.Struct(f"2i{BUFFER.format * 2 * BUFFERS}PPq128x")
 _SHAPE, _SHAPES = struct.Struct("2i4q"), 12
-_FAULT, _FAULT_FIELDS = c_int64 * 8, ("rank", "token", "choice", "expert", "rows")
+_FAULT, _FAULT_FIELDS = c_int64 * 8, ("rank", "token", "choice", "expert", "rows", "zone")
 
 _PARAMETERS: dict[str, list[type]] = {
     "tutti_ep_get_shapes": [c_char_p, c_int, c_char_p],
@@ -47,12 +46,7 @@ _PARAMETERS: dict[str, list[type]] = {
     "tutti_ep_refuse": [c_void_p, c_char_p],
 }
 
-_ERRORS: dict[int, type[Exception]] = {
-    Status.ERROR_EXPERT: ExpertError,
-    Status.ERROR_CAPACITY: CapacityError,
-    Status.ERROR_MISMATCH: MismatchError,
-    Status.ERROR_PEER: PeerError,
-}
+_ERRORS: dict[int, type[Exception]] = {Status.ERROR_EXPERT: ExpertError, Status.ERROR_CAPACITY: CapacityError}
 
 
 @functools.cache

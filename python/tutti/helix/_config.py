@@ -62,7 +62,7 @@ def kv_heads_of(c: Config) -> int:
 def pack(c: Config) -> bytes:
     """Return a tutti_helix_config. What can be put in one is left for the library to judge."""
     sizes = {name: getattr(c, name) for name in ("heads", "kv_heads", "head_size", "latent", "page_tokens")}
-    sizes |= {"kv_heads": kv_heads_of(c), "max_batch": c.max_batch, "threads": c.threads}
+    sizes |= {"max_batch": c.max_batch, "threads": c.threads}
     limits = torch.finfo(torch.float32)
     if c.scale is not None and not (isinstance(c.scale, (int, float)) and limits.tiny <= c.scale <= limits.max):
         raise ValueError(f"tutti: scale is {c.scale!r}; give a positive, finite number, or None")

@@ -8,6 +8,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.autograd.graph import increment_version
 
+from tutti import _cuda
 from tutti._buffers import Buffers
 from tutti._member import TIMEOUT, Member
 from tutti._values import whole
@@ -31,7 +32,7 @@ class Group(Member):
         process_group: dist.ProcessGroup | None = None,
         *,
         device: torch.device | str | int | None = None,
-        timeout: timedelta = TIMEOUT,
+        timeout: timedelta | float = TIMEOUT,
     ) -> None:
         if not isinstance(config, Config):
             raise TypeError(f"tutti: config is a {type(config).__name__}; pass a Config, and then the process group")
@@ -121,7 +122,7 @@ class Group(Member):
         With wait, this first waits for the current stream, and for the group's calls on others.
         """
         if wait:
-            self._await_streams()
+            _cuda.await_streams(self._streams())
         self._conclude(self._library.tutti_helix_check(self._open_handle()))
 
     def _result(

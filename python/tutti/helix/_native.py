@@ -6,7 +6,6 @@ import struct
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_void_p
 
 from tutti import _library
-from tutti._errors import MismatchError, PeerError
 from tutti._library import BUFFER, Status
 
 CONFIG = struct.Struct("7qf3B65x")
@@ -51,15 +50,10 @@ def load() -> ctypes.CDLL:
 
 def error_for(status: int, group: int | None) -> Exception:
     """Describe the failure of the call that this thread has just made on a group."""
-    error, fault = _library.error_for(status), _FAULT(*[-1] * len(_FAULT_FIELDS))
-    if group:
-        load().tutti_helix_last_fault(group, fault)
+    error = _library.error_for(status)
     if status == Status.ERROR_TABLE:
-        error = TableError(*error.args)
+        error, fault = TableError(*error.args), _FAULT(*[-1] * len(_FAULT_FIELDS))
+        if group:
+            load().tutti_helix_last_fault(group, fault)
         vars(error).update(zip(_FAULT_FIELDS, fault, strict=False))
-    elif status == Status.ERROR_PEER:
-        error = PeerError(*error.args)
-        error.rank = fault[0]
-    elif status == Status.ERROR_MISMATCH:
-        error = MismatchError(*error.args)
     return error

@@ -77,7 +77,7 @@ static void errors_that_the_group_survives(tutti_ep_group *group, int rank) {
   call = dispatch_to(2, 3);
   GIVES(tutti_ep_run(group, &call), TUTTI_ERROR_CAPACITY, "would receive 4 rows");
   OK(tutti_ep_last_fault(group, &fault));
-  CHECK(fault.rank == 1 && fault.rows == 4);
+  CHECK(fault.rank == 1 && fault.rows == 4 && fault.zone == -1);
   OK(tutti_ep_check(group));
 }
 

@@ -61,7 +61,9 @@ static void failures(tutti_comm *comm, int rank) {
   OK(tutti_split(comm, 0, 0, &child));
   if (rank == 1) OK(tutti_refuse(child, TUTTI_BARRIER, "it has no time"));
   GIVES(tutti_run(child, &(tutti_call){.operation = TUTTI_BARRIER}, 1), TUTTI_ERROR_PEER, "rank 1 refused its own call: it has no time");
+  CHECK(tutti_last_peer() == 1);
   OK(tutti_abort(child));
+  CHECK(tutti_rank(child, &number) == TUTTI_ERROR_CLOSED && tutti_last_peer() == -1);
 
   OK(tutti_split(comm, rank == 0 ? 0 : -1, 0, &child));
   CHECK((child != NULL) == (rank == 0));
