@@ -145,6 +145,48 @@ func TestAbsences(t *testing.T) {
 	})
 }
 
+func TestCallsThatGlooRetiredLate(t *testing.T) {
+	check(t, []testCase{
+		{"before a later one", gloo, script{"ar ar ar", "ar? ar", "ar ar ar?"}, "missing [1] []", "never made all_reduce #3", nil},
+		{"a straggler's last", gloo, script{"ar ar ar", "ar ar ar?", "ar ar?"}, "missing [2] []", "gloo marks calls late", nil},
+		{"a straggler's last, a broadcast", gloo, script{"ar bc ar?", "ar bc ar?", "ar bc?"}, "missing [2] []", "", nil},
+		{"before a barrier", gloo, script{"ar ar barrier?", "ar ar barrier?", "ar ar?"}, "missing [2] []", "", nil},
+		{"a victim's", gloo, script{"ar ar? ar?", "ar ar", "ar ar ar?"}, "missing [1] []", "", nil},
+		{"in a healthy job", gloo, script{"ar ar? ar", "ar ar ar"}, "healthy [] []", "", nil},
+		{"the others timed out", gloo, script{"ar ar ar?+70", "ar ar ar?+70", "ar ar?"}, "unknown [] [2]", "", nil},
+		{"only a root went on", gloo, script{"ar bc ar?", "ar bc?", "ar bc?"}, "unknown [] [1 2]", "", nil},
+		{"NCCL is not late", nccl, script{"ar ar ar?", "ar ar ar?", "ar ar?"}, "unknown [] [2]", "", nil},
+	})
+}
+
+func TestWhomAWaitIsFor(t *testing.T) {
+	broken := func(job *evidence.Job) { job.Ranks[2].Groups[0].Broken = true }
+	refusal := clue(evidence.Clue{Role: evidence.Cause, Verdict: evidence.Mismatch, Culprits: []int{2}, Summary: "Rank 2 refused."})
+	unlisted := func(job *evidence.Job) {
+		for _, r := range job.Ranks {
+			*r.Groups[0] = evidence.Group{Name: "a"}
+		}
+	}
+	for _, c := range []testCase{
+		{"all there", nccl, script{"ar?", "ar?"}, "[] true", "", nil},
+		{"members unknown", evidence.ErrorLog, script{"ar!", "-", "ar!"}, "[] false", "", with(unlisted)},
+		{"a refusal", tutti, script{"ar", "ar ar!", "ar ar!"}, "[] false", "", with(broken, refusal)},
+		{"a refusal after a long wait", tutti, script{"ar", "ar ar!", "ar ar!"}, "[0] false", "suggest otherwise", with(broken, refusal, live(time.Minute))},
+		{"a death", tutti, script{"ar", "ar ar!", "ar died"}, "[2] false", "", nil},
+		{"a timeout", tutti, script{"ar", "ar ar!", "ar ar!"}, "[0] false", "", nil},
+	} {
+		job := c.script.job(c.origin)
+		for _, apply := range c.changes {
+			apply(job)
+		}
+		d := analysis.Diagnose(job)
+		doubted := strings.Contains(fmt.Sprint(d.Notes), "suggest otherwise")
+		if len(d.Waits) != 1 || fmt.Sprint(d.Waits[0].Awaited, d.Waits[0].AllThere) != c.want || doubted != (c.says != "") {
+			t.Errorf("%s: got %+v and the notes %q, want %s", c.name, d.Waits, d.Notes, c.want)
+		}
+	}
+}
+
 func TestLiveJobs(t *testing.T) {
 	waiting, inFlight := script{"ar ar? running", "ar running"}, script{"ar? running", "ar? running"}
 	check(t, []testCase{
@@ -160,8 +202,11 @@ func TestSeveralInputs(t *testing.T) {
 		return clue(evidence.Clue{Role: evidence.Cause, Verdict: evidence.Missing, Culprits: ranks, Summary: "Out of memory."})
 	}
 	xid := clue(evidence.Clue{Role: evidence.Cause, Verdict: evidence.Environment, Host: "y", Summary: "Xid 79."})
+	kill := clue(evidence.Clue{Role: evidence.Cause, Verdict: evidence.Missing, Culprits: []int{1}, Summary: "Killed.", Outside: true})
 	straggler := script{"ar ar?", "ar", "ar ar?"}
 	check(t, []testCase{
+		{"the kernel's line beside healthy calls", nccl, script{"ar", "ar"}, "healthy [] []", "no effect: Killed.", with(kill)},
+		{"the kernel's line beside a straggler", nccl, straggler, "missing [1] []", "bear this out", with(kill)},
 		{"nothing", nccl, nil, "unknown [] []", "record no calls", nil},
 		{"an older dump of one rank", nccl, straggler, "missing [1] []", "", with(also(nccl, script{"ar", "-", "-"}))},
 		{"errors add to the dumps", nccl, script{"ar ar?", "-", "-", "ar"}, "missing [3] []", "Ranks 0-2 wait",

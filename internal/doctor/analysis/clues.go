@@ -11,6 +11,8 @@ import (
 func (v *view) weighClues(f *finding) *finding {
 	causes, symptoms := v.clues(evidence.Cause), v.clues(evidence.Symptom)
 	switch {
+	case len(causes) > 0 && f.verdict == evidence.Healthy: // so all are from outside the job
+		f.notes = append(f.notes, "The kernel's log has this, of which the calls show no effect: "+causes[0].Summary)
 	case len(causes) > 0:
 		f = v.withCause(f, causes[0])
 		causes = slices.CompactFunc(causes, func(a, b evidence.Clue) bool { return a.Summary == b.Summary }) // as ranks repeat one error

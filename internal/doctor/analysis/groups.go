@@ -17,6 +17,7 @@ type group struct {
 	open          bool  // it may have members that are not known
 	blurred       bool  // it is several groups of one name, which cannot be told apart
 	aside         bool  // it is gloo's, in a job that also uses another library
+	broken        bool  // a fault failed it, not a wait
 	timeoutNs     int64
 
 	tracks  map[lane]*track
@@ -116,7 +117,7 @@ func (v *view) findGroups(records [][]*evidence.Rank) directory {
 					g.members = append(g.members, record.Number)
 				}
 				g.size, g.timeoutNs = max(g.size, d.Size), max(g.timeoutNs, d.TimeoutNs)
-				g.aside = mixed && record.Origin == evidence.GlooDump
+				g.aside, g.broken = mixed && record.Origin == evidence.GlooDump, g.broken || d.Broken
 				found[record][d] = g
 			}
 		}

@@ -31,6 +31,10 @@ func (v *view) idleRanks(waits []*wait) *finding {
 		"Usual causes are a stalled data loader or file system, an exception, and fewer batches than the other ranks.", ranks(lacking[:1]))
 	f.citeEnd(first)
 	f.citeWait(w)
+	if first.presumedOut {
+		f.notes = append(f.notes, fmt.Sprintf("The dump of rank %d has %s as unfinished, but others got through it, and gloo marks calls late. "+
+			"If py-spy shows the rank inside that call, check the network.", first.number, first.calls[len(first.calls)-1].label()))
+	}
 
 	left := !slices.ContainsFunc(roots, func(m int) bool { return v.ranks[m].fate != evidence.Finished })
 	outnumbered := len(w.waiting) > 0 && len(lacking) > len(w.waiting)+len(w.queued)+len(w.passed)+len(w.unseen)

@@ -27,6 +27,9 @@ func (v *view) unexplained(waits []*wait) *finding {
 		f.suspects = distinct(slices.Concat(w.queued, w.behind, w.unseen))
 		f.detail += fmt.Sprintf(" for %s, but the records do not show what holds %s up.", ranks(f.suspects), verb(f.suspects, "it", "them"))
 		f.remedy = fmt.Sprintf("Read the output of %s, and see where it stands with py-spy dump if it still runs.", ranks(f.suspects[:1]))
+	case len(w.spared) > 0:
+		f.detail += ", which was cut short by a failure that the calls do not show."
+		f.remedy = "Read the ranks' output for the first error."
 	case len(w.passed) > 0 && (!w.blind() || w.call.record.Origin != evidence.GlooDump):
 		f.suspects = w.waiting
 		f.detail += fmt.Sprintf(", which is over on %s. Either the records were taken at different moments, or a GPU or link stalled.", ranks(w.passed))

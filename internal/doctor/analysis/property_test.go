@@ -54,7 +54,7 @@ func blameless(fault jobgen.Fault) bool {
 }
 
 // ambiguous reports whether the records would be the same had the blamed rank been at fault, and the
-// diagnosis owns up to it. There are two such cases, which docs/doctor.md lists.
+// diagnosis owns up to it. These jobs have two such cases, which docs/doctor.md lists.
 func ambiguous(s jobgen.Spec, c *jobgen.Case, d evidence.Diagnosis) bool {
 	if d.Verdict == evidence.Missing && slices.Equal(culpritsOf(d), []int{c.Loser}) { // it may as well have died
 		hidesFault := c.Witness || !c.Regular || s.Origin == gloo

@@ -34,13 +34,22 @@ func (v *view) rootOfWaits() *finding {
 	return v.unexplained(overdue)
 }
 
-// deadRanks blames the ranks that crashed or were killed, unless a failed call came first or the
-// whole job was killed.
-func (v *view) deadRanks(waits []*wait) *finding {
+// dead returns the ranks that crashed or were killed, unless a failed call came first or the whole
+// job was killed.
+func (v *view) dead() []int {
 	dead := v.where(func(r *rank) bool {
 		return r.fate == evidence.Died && !slices.ContainsFunc(r.unfinished, func(i int) bool { return r.calls[i].State == evidence.Failed })
 	})
-	if len(dead) == 0 || (len(dead) > 1 && 2*len(dead) > len(v.ranks)) {
+	if len(dead) > 1 && 2*len(dead) > len(v.ranks) {
+		return nil
+	}
+	return dead
+}
+
+// deadRanks blames the ranks that died by themselves.
+func (v *view) deadRanks(waits []*wait) *finding {
+	dead := v.dead()
+	if len(dead) == 0 {
 		return nil
 	}
 	first := &v.ranks[dead[0]]

@@ -13,7 +13,9 @@ const checkFabric = "Check the hosts of these ranks: Xid lines in dmesg, nvidia-
 
 // stuckCall explains a call that all its ranks are in, alike, and that does not end.
 func (v *view) stuckCall(waits []*wait) *finding {
-	full := func(w *wait) bool { return len(w.waiting) > 0 && w.ready() && !w.blind() && len(w.passed) == 0 }
+	full := func(w *wait) bool {
+		return len(w.waiting) > 0 && w.ready() && !w.blind() && len(w.passed)+len(w.spared) == 0
+	}
 	w := busiest(waits, full)
 	if w == nil {
 		return nil

@@ -42,6 +42,8 @@ type rank struct {
 	doubtful   bool  // it has none, but its last call may have failed
 	waits      []*wait
 	histories  [grains]*history
+
+	presumedOut bool // its record has its last call pending, but others got through that
 }
 
 // sight says how well the end of a rank's calls is known.
@@ -83,6 +85,7 @@ func newView(job *evidence.Job, origins []evidence.Origin) *view {
 	for i := range v.ranks {
 		v.merge(&v.ranks[i], records[i], groups)
 	}
+	v.retireLateEntries()
 	v.tabulate()
 	v.settle()
 	v.findWaits()
@@ -119,7 +122,7 @@ func (v *view) enrol(origins []evidence.Origin) [][]*evidence.Rank {
 		}
 		v.failed = v.failed || record.Fate == evidence.Died || record.Fate == evidence.GaveUp
 	}
-	v.failed = v.failed || slices.ContainsFunc(v.job.Clues, func(c evidence.Clue) bool { return c.Role != evidence.Hint })
+	v.failed = v.failed || slices.ContainsFunc(v.job.Clues, func(c evidence.Clue) bool { return c.Role != evidence.Hint && !c.Outside })
 	v.running = v.job.Live || (running > 0 && running == len(all))
 	return records
 }

@@ -21,6 +21,7 @@ type wait struct {
 	behind  []int // they never made it
 	unseen  []int // their records are missing, or end too early to tell
 	passed  []int // they got through it
+	spared  []int // they lack it, but it was cut short before they could hold it up
 	calls   []call
 	blocked []int // those of waiting that can do nothing else
 }
@@ -58,6 +59,23 @@ func (v *view) findWaits() {
 				r.waits = append(r.waits, w)
 			}
 		}
+	}
+	dead := v.dead()
+	for _, w := range v.waits {
+		w.spare(dead)
+	}
+}
+
+// spare excuses the living ranks that lack a call of Tutti's which another's fault or death soon
+// ended. They may have been moments from it, and a call on a failed communicator is not recorded.
+func (w *wait) spare(dead []int) {
+	if len(w.behind) == 0 || w.call.record.Origin != evidence.TuttiDump {
+		return
+	}
+	g := w.call.group
+	if longest, _ := w.age(); longest < patience && (g.broken || slices.ContainsFunc(dead, func(m int) bool { return holds(g.members, m) })) {
+		w.spared = filter(w.behind, func(m int) bool { return !holds(dead, m) })
+		w.behind = filter(w.behind, func(m int) bool { return holds(dead, m) })
 	}
 }
 
@@ -191,7 +209,9 @@ func (v *view) listWaits() []evidence.Wait {
 			if slices.ContainsFunc(w.calls, func(c call) bool { return !c.transfer() && c.Shape.Op != w.call.Shape.Op }) {
 				label = w.call.place()
 			}
-			list = append(list, evidence.Wait{Call: *w.call.key(), Label: label, Waiting: w.waiting, Awaited: awaited})
+			list = append(list, evidence.Wait{
+				Call: *w.call.key(), Label: label, Waiting: w.waiting, Awaited: awaited, AllThere: w.ready() && !w.blind() && len(w.spared) == 0,
+			})
 		}
 	}
 	return list

@@ -33,6 +33,8 @@ type Clue struct {
 	Remedy    string
 	TimeNs    int64 // Unix time, or 0; logs seldom give a zone or a year, so compare only clues by it
 	Citations []Citation
+	// Outside says that it comes from the host, not from the job, so that healthy calls outweigh it.
+	Outside bool
 }
 
 // A Citation points into an input.

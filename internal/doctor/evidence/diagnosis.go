@@ -34,7 +34,9 @@ type Wait struct {
 	Call    CallKey
 	Label   string // such as "all_reduce #7 in tp"
 	Waiting []int
-	Awaited []int // empty if all are there
+	Awaited []int // those that are known to be lacking
+	// AllThere says that every rank of the call is known, and has reached it.
+	AllThere bool
 }
 
 // A Tardy rank comes last to collectives more often than chance explains.

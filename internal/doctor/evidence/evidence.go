@@ -67,6 +67,7 @@ type Group struct {
 	Size    int    // 0 if unknown
 
 	TimeoutNs int64 // how long its calls wait, or 0
+	Broken    bool  // a fault failed it, not a wait; calls that were made afterwards are not recorded
 }
 
 // State is how far a call had got.

@@ -53,6 +53,7 @@ func Add(job *evidence.Job, d *dump.Dump, file string) *evidence.Rank {
 			continue
 		}
 		groups[g.Name] = &evidence.Group{Name: g.Name, Members: g.Members, Size: len(g.Members)}
+		groups[g.Name].Broken = proofs[g.Cause] != "" && g.Cause != dump.Deadlock
 		r.Groups = append(r.Groups, groups[g.Name])
 	}
 	shapes := map[shapeKey]*evidence.Shape{}

@@ -55,6 +55,15 @@ func TestVersion1(t *testing.T) {
 	}
 }
 
+func TestOnlyAFaultBreaksAGroup(t *testing.T) {
+	for cause, want := range map[string]bool{dump.Refusal: true, dump.Mismatch: true, dump.Timeout: false, dump.Deadlock: false, dump.Departure: false} {
+		d := &dump.Dump{Groups: []dump.Group{{Name: "g", Failure: dump.Failure{Cause: cause}}}}
+		if got := Add(new(evidence.Job), d, "file").Groups[0].Broken; got != want {
+			t.Errorf("after %s: got %v", cause, got)
+		}
+	}
+}
+
 func TestTheWriterStillWritesVersion1(t *testing.T) {
 	d, err := Parse(strings.NewReader(version1))
 	var text strings.Builder
