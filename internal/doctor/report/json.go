@@ -52,11 +52,12 @@ type jsonFrame struct {
 }
 
 type jsonWait struct {
-	Call    string `json:"call"`
-	Group   string `json:"group"`
-	Seq     int64  `json:"seq"`
-	Waiting []int  `json:"waiting"`
-	Awaited []int  `json:"awaited"`
+	Call     string `json:"call"`
+	Group    string `json:"group"`
+	Seq      int64  `json:"seq"`
+	Waiting  []int  `json:"waiting"`
+	Awaited  []int  `json:"awaited"`
+	AllThere bool   `json:"all_there"`
 }
 
 type jsonTardy struct {
@@ -83,7 +84,7 @@ func (c *Case) WriteJSON(w io.Writer) error {
 		Locations: each(d.Culprits, func(c evidence.Culprit) jsonLocation { return jsonLocation(c) }),
 		Evidence:  each(d.Citations, toJSONCitation),
 		Waits: each(d.Waits, func(w evidence.Wait) jsonWait {
-			return jsonWait{w.Label, w.Call.Group, w.Call.Seq, notNull(w.Waiting), notNull(w.Awaited)}
+			return jsonWait{w.Label, w.Call.Group, w.Call.Seq, notNull(w.Waiting), notNull(w.Awaited), w.AllThere}
 		}),
 		Cycle: notNull(d.Cycle), Late: each(d.Late, func(t evidence.Tardy) jsonTardy { return jsonTardy(t) }),
 		Notes: notNull(c.notes()), Read: jsonRead{c.Dumps, c.Logs, ranks, calls},

@@ -2,6 +2,7 @@ package report
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/tutti/tutti/internal/doctor/evidence"
@@ -15,6 +16,8 @@ type lane struct {
 	layer   evidence.Origin
 	purpose string
 	ranks   map[int]bool
+	groups  int
+	size    int // of each group, or 0 if they differ or do not tell
 }
 
 // A team is a group as all of its ranks recorded it.
@@ -87,27 +90,49 @@ func (l *layout) findTeams(job *evidence.Job) {
 		}
 	}
 	for _, id := range order {
-		l.seat(teams[id], examples[teams[id]], id.layer, len(layers) > 1)
+		l.seat(teams[id], examples[teams[id]], id.layer)
 	}
+	l.nameLanes(len(layers) > 1)
 }
 
 // seat puts a team in the first lane of its purpose that has none of its ranks.
-func (l *layout) seat(t *team, g *evidence.Group, layer evidence.Origin, nameLayer bool) {
+func (l *layout) seat(t *team, g *evidence.Group, layer evidence.Origin) {
 	i := slices.IndexFunc(l.lanes, func(in *lane) bool {
 		return in.layer == layer && in.purpose == g.Purpose && !slices.ContainsFunc(t.ranks, func(rank int) bool { return in.ranks[rank] })
 	})
-	if i >= 0 {
-		if t.lane = l.lanes[i]; g.Purpose == "" {
-			t.lane.name = "groups"
-		}
-	} else {
-		t.lane = &lane{name: clip(cmp.Or(g.Purpose, "group "+g.Name), 40), index: len(l.lanes), layer: layer, purpose: g.Purpose, ranks: map[int]bool{}}
-		if nameLayer {
-			t.lane.name += " (" + layerNames[layer] + ")"
-		}
-		l.lanes = append(l.lanes, t.lane)
+	size := max(g.Size, len(g.Members))
+	if i < 0 {
+		i = len(l.lanes)
+		l.lanes = append(l.lanes, &lane{
+			name: clip(cmp.Or(g.Purpose, "group "+g.Name), 40), index: i, layer: layer, purpose: g.Purpose, ranks: map[int]bool{}, size: size,
+		})
+	}
+	t.lane = l.lanes[i]
+	if t.lane.groups++; t.lane.size != size {
+		t.lane.size = 0
 	}
 	for _, rank := range t.ranks {
 		t.lane.ranks[rank] = true
+	}
+}
+
+// nameLanes gives lanes names that differ at their start, since a narrow column shows no more.
+func (l *layout) nameLanes(withLayers bool) {
+	namesakes := map[string][]*lane{}
+	for _, in := range l.lanes {
+		if in.purpose == "" && in.groups > 1 {
+			if in.name = "groups"; in.size > 0 {
+				in.name = fmt.Sprintf("%d-rank groups", in.size)
+			}
+		}
+		if withLayers {
+			in.name += " (" + layerNames[in.layer] + ")"
+		}
+		namesakes[in.name] = append(namesakes[in.name], in)
+	}
+	for name, lanes := range namesakes {
+		for i := 0; i < len(lanes) && len(lanes) > 1; i++ {
+			lanes[i].name = fmt.Sprintf("set %d of %s", i+1, name)
+		}
 	}
 }

@@ -91,3 +91,27 @@ func TestTransfersLineUpByTheCollectivesAroundThem(t *testing.T) {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
+
+func TestLanesWithNoPurposeAreToldApart(t *testing.T) {
+	for rows, want := range map[int]string{2: "[4-rank groups 2-rank groups]", 4: "[set 1 of 4-rank groups set 2 of 4-rank groups]"} {
+		job := new(evidence.Job)
+		for rank := range 4 * rows {
+			r := &evidence.Rank{Number: rank, Origin: evidence.TuttiDump}
+			for _, g := range []*evidence.Group{{Name: fmt.Sprint("row", rank/4), Size: 4}, {Name: fmt.Sprint("column", rank%4), Size: rows}} {
+				r.Calls = append(r.Calls, evidence.Call{Group: g, Seq: 1, Shape: &evidence.Shape{Op: "barrier"}})
+			}
+			job.Ranks = append(job.Ranks, r)
+		}
+		if got := fmt.Sprint((&Case{Job: job}).grid().Lanes); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func TestAWaitClaimsOnlyWhatIsKnown(t *testing.T) {
+	for allThere, want := range map[bool]string{false: "rank 0 waits in x", true: "rank 0 waits in x, which every member has reached"} {
+		if got := waitLine(evidence.Wait{Label: "x", Waiting: []int{0}, AllThere: allThere}); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}

@@ -163,10 +163,13 @@ func waitLine(w evidence.Wait) string {
 		verb = " waits in "
 	}
 	text := rankList(w.Waiting, 36) + verb + clip(w.Label, 60)
-	if len(w.Awaited) == 0 {
+	switch {
+	case len(w.Awaited) > 0:
+		return text + " for " + rankList(w.Awaited, 36)
+	case w.AllThere:
 		return text + ", which every member has reached"
 	}
-	return text + " for " + rankList(w.Awaited, 36)
+	return text
 }
 
 func cycleLine(cycle []int) string {
