@@ -93,8 +93,9 @@ func oddFingerprints(found []*finding) (odd []int) {
 var (
 	deedText     = regexp.MustCompile(`rank (\d+)(` + strings.Join(peerDeeds, "|") + `| cannot be reached| has been silent)`)
 	awaitedText  = regexp.MustCompile(`(?:waiting|has waited \S+) for ranks? ([\d, -]+)`)
-	oddText      = regexp.MustCompile(`check the call on ranks? ([\d, -]+)`)
+	oddText      = regexp.MustCompile(`check the (?:call on|leases of) ranks? ([\d, -]+)`)
 	sideText     = regexp.MustCompile(`ranks? ([\d, -]+) gave `)
+	inputText    = regexp.MustCompile(`(?:token|sequence) \d+ on rank (\d+)`)
 	cycleText    = regexp.MustCompile(`rank (\d+) waits in `)
 	tuttiRemedy  = regexp.MustCompile(`^(.*); ([^;]*)$`)
 	tuttiLeadIns = strings.NewReplacer("tutti: ", "", "the job failed: ", "")
@@ -116,6 +117,12 @@ func (q *inquest) tuttiClue(c *evidence.Clue, s *signature, found []*finding) {
 		if odd := allListed(oddText, told.text); len(odd) < len(allListed(sideText, told.text)) { // in a tie it lists all
 			c.Culprits = odd
 		}
+	case tuttiInput:
+		c.Culprits = allListed(inputText, told.text)
+	case tuttiMisuse:
+		if c.Culprits = ranksOf(found); c.Culprits == nil {
+			c.Culprits = q.borrowRank(s, told, evidence.Clue{})
+		}
 	case tuttiDeadlock:
 		c.Culprits = allListed(cycleText, told.text)
 	case tuttiUnreachable:
@@ -130,7 +137,7 @@ func (q *inquest) tuttiClue(c *evidence.Clue, s *signature, found []*finding) {
 			c.Role, c.Verdict = evidence.Cause, evidence.Missing
 		}
 	}
-	if len(c.Culprits) == 0 && c.Verdict == evidence.Missing {
+	if len(c.Culprits) == 0 && c.Verdict == evidence.Missing && !s.own {
 		c.Role, c.Verdict = evidence.Symptom, evidence.Undecided
 	}
 	text, _, _ := strings.Cut(tuttiLeadIns.Replace(told.text), `"`)

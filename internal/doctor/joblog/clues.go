@@ -54,12 +54,13 @@ func (q *inquest) clue(s *signature, found []*finding, absence evidence.Clue) ev
 		found = slices.DeleteFunc(slices.Clone(found), func(f *finding) bool { return class(f) != class(first) || f.unsure && !first.unsure })
 	}
 	c := evidence.Clue{Role: s.role, Verdict: s.verdict, Remedy: s.remedy, Citations: cite(found)}
+	c.Outside = !slices.ContainsFunc(found, func(f *finding) bool { return !f.fromKernel() })
 	writers := ranksOf(found)
 	switch s {
 	case gpuFault, programXid:
 		q.xidClue(&c, found)
 		return c
-	case tuttiDeadlock, tuttiMismatch, tuttiSetup, tuttiDevice, tuttiUnreachable, tuttiPeer, tuttiTimeout, tuttiWaiting:
+	case tuttiDeadlock, tuttiMismatch, tuttiSetup, tuttiDevice, tuttiUnreachable, tuttiPeer, tuttiTimeout, tuttiWaiting, tuttiInput, tuttiCapacity, tuttiMisuse:
 		q.tuttiClue(&c, s, found)
 		return c
 	case nodeLost:
@@ -86,7 +87,7 @@ func (q *inquest) clue(s *signature, found []*finding, absence evidence.Clue) ev
 		c.Culprits = writers
 	}
 	for _, rank := range c.Culprits {
-		if s.own && q.deaths[rank] == nil {
+		if s.own && q.deaths[rank] == nil && (q.failed || !c.Outside) {
 			q.deaths[rank] = found[max(0, slices.IndexFunc(found, func(f *finding) bool { return f.voice.global == rank }))]
 		}
 	}

@@ -85,8 +85,15 @@ func (l *log) readCommunicator(text []byte) {
 	size := c.expect(" nranks ").rank()
 	device := c.expect(" cudaDev ").rank()
 	fields, ending, _ := bytes.Cut(c.rest, []byte(" - "))
+	if !c.ok || rank >= size {
+		return
+	}
+	if hasPrefix(ending, "Init ") && l.record.pid != 0 && !contains(fields, " parent ") {
+		id := read(fields)
+		l.communicatorStarts(rank, size, device, id.past(" commId ").hex())
+	}
 	p := l.process()
-	if !c.ok || rank >= size || p == nil {
+	if p == nil {
 		return
 	}
 	l.voice(l.ncclWriter()) // which ties the prefix to the process

@@ -3,6 +3,7 @@ package joblog
 import (
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 )
 
@@ -49,7 +50,9 @@ func (q *inquest) rankByFile() {
 			q.voices = append(q.voices, l.voice(nobody))
 		}
 		for _, v := range l.voiceList {
-			v.global = rank
+			if !slices.ContainsFunc(v.kept[hostMemory], (*finding).fromKernel) { // which may be of any process on the host
+				v.global = rank
+			}
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/tutti/tutti/internal/doctor/evidence"
 )
@@ -32,7 +33,16 @@ type inquest struct {
 	complaints map[subject]*finding      // the first sign that each was held up by others
 	deaths     map[int]*finding          // by rank
 	failed     bool                      // there is a sign of failure besides the kernel's
-	failureDay int
+	failedAt   time.Time                 // as momentOf gives it
+	passedOver int
+
+	exits           map[subject]bool // with an error or SIGABRT
+	unexplainedExit bool             // of a rank that had no complaint
+	timedOut        bool
+
+	ranksOfPID map[int][]int
+	dumpHosts  map[int]string // by rank
+	sigkilled  []*voice
 }
 
 // A place is where a rank ran.
@@ -145,7 +155,7 @@ func (q *inquest) sift() {
 		subject
 		log *log
 	}
-	progress, troubles := map[inLog]int{}, map[*log][]int{}
+	progress, troubles := map[inLog]int{}, map[*log][]*finding{}
 	for _, v := range q.voices {
 		key := inLog{v.subject(), v.log}
 		progress[key] = max(progress[key], v.progress)
@@ -163,21 +173,27 @@ func (q *inquest) sift() {
 			if f.complains() && f.signature != tuttiWaiting && q.complaints[f.voice.subject()] == nil {
 				q.complaints[f.voice.subject()] = f
 			}
-			if f.role != evidence.Hint && !f.fromKernel() && (!f.unsure || !f.own) && f.signature != tuttiWaiting {
-				q.failed, troubles[l] = true, append(troubles[l], f.line)
-				if q.failureDay == 0 && !undated[f.signature] {
-					q.failureDay, undated[f.signature] = dayOf(f.text), true
+			if f.role != evidence.Hint && !f.fromKernel() && !f.mayBeHandled() && f.signature != tuttiWaiting {
+				q.failed, troubles[l] = true, append(troubles[l], f)
+				if q.failedAt.IsZero() && !undated[f.signature] {
+					q.failedAt, undated[f.signature] = momentOf(f.text), true
 				}
 			}
 		}
 	}
+	q.noteEndings(all)
+	q.noteKillable(all)
 	trapped := slices.ContainsFunc(all, func(f *finding) bool { return f.signature == deepEPTimeout })
 	for _, f := range all {
+		why := ""
+		if f.fromKernel() {
+			why = q.foreign(f)
+		} else if f.mayBeHandled() {
+			why = q.handled(f, troubles[f.voice.log])
+		}
 		switch {
-		case f.fromKernel() && (q.stale(f) || !q.failed && q.allFinished() || f.signature != hostMemory && !q.placeXid(f)):
-			q.passOver(f, "it seems to belong to another job")
-		case f.own && f.unsure && !q.nearTrouble(f, troubles[f.voice.log]):
-			q.passOver(f, "the job went on")
+		case why != "":
+			q.passOver(f, why)
 		case f.own && !f.fromKernel() && q.follows(f):
 		case trapped && f.signature == cudaError && contains([]byte(f.text), "launch failure"): // how DeepEP gives up
 		default:
@@ -188,18 +204,17 @@ func (q *inquest) sift() {
 
 func (q *inquest) passOver(f *finding, why string) {
 	const mostNotes = 3
-	if f.role == evidence.Cause && len(q.notes) < mostNotes {
-		q.note("The error at %s:%d was passed over, since %s.", f.voice.log.name, f.line, why)
+	if f.role != evidence.Cause || q.passedOver == mostNotes {
+		return
 	}
-}
-
-// nearTrouble reports whether an error that may have been caught comes just before the job's failure
-// or the end of its log. Once a rank has died, the others soon have nothing to say.
-func (q *inquest) nearTrouble(f *finding, troubles []int) bool {
-	const lastWords, near = 6, 500
-	left := f.voice.log.lines.number - f.line
-	i, _ := slices.BinarySearch(troubles, f.line-near)
-	return (i < len(troubles) && troubles[i] <= f.line+near) || (q.failed && left <= near) || (left <= lastWords && !q.allFinished())
+	what := "The error"
+	if f.signature == exception {
+		what = fmt.Sprintf("The %.60s", class(f))
+	} else if name := victimName.FindStringSubmatch(f.text); name != nil && f.signature == hostMemory {
+		what = "The out-of-memory kill of " + name[0]
+	}
+	q.passedOver++
+	q.note("%s at %s:%d was passed over, since %s.", what, f.voice.log.name, f.line, why)
 }
 
 // follows reports whether a process's own failure came only after it had been let down or stopped.

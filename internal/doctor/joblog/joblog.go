@@ -70,6 +70,7 @@ func (c *Collector) AddTo(job *evidence.Job) (notes []string) {
 	if q.partial {
 		q.note("The logs name more processes, communicators or errors than are kept, so some were passed over.")
 	}
+	q.keepLastAttempt()
 	q.identify()
 	q.sift()
 	job.Clues = append(job.Clues, q.clues()...)

@@ -94,14 +94,30 @@ func (q *inquest) hostOfFile(l *log) (host string) {
 	return host
 }
 
+// hostOfKernel returns the hostKey of a line of the kernel, or "".
+func (q *inquest) hostOfKernel(v *voice) string {
+	if host := q.hostKey(v.host); host != "" {
+		return host
+	}
+	return q.hostOfFile(v.log)
+}
+
+// foreign says why a line of the kernel is not taken for this job's, or returns "".
+func (q *inquest) foreign(f *finding) (why string) {
+	switch {
+	case q.stale(f), !q.failed && q.allFinished(), f.signature != hostMemory && !q.placeXid(f):
+		return "it seems to belong to another job"
+	case f.signature == hostMemory && !q.placeKill(f):
+		return "nothing shows that the process was a rank of this job"
+	}
+	return ""
+}
+
 // placeXid sets the rank of an Xid by its GPU, and reports whether it can be this job's.
 func (q *inquest) placeXid(f *finding) bool {
 	_, bus := xidOf([]byte(f.text))
 	v := f.voice
-	host := q.hostKey(v.host)
-	if host == "" {
-		host = q.hostOfFile(v.log)
-	}
+	host := q.hostOfKernel(v)
 	onBus := q.ranksOnBus[bus]
 	here := slices.DeleteFunc(slices.Clone(onBus), func(rank int) bool { return host != "" && q.hostKey(q.places[rank].host) != host })
 	rank := none
@@ -138,32 +154,36 @@ func (q *inquest) xidClue(c *evidence.Clue, found []*finding) {
 	c.Summary = fmt.Sprintf("%s reported Xid %d: %s.", gpu, xid, hardwareXids[xid]+programXids[xid])
 }
 
-var stamp = regexp.MustCompile(`\d{4}-(\d\d)-(\d\d)[ T_]\d\d:\d\d|\b[EWF](\d\d?)(\d\d) \d\d:\d\d|\b([A-Z][a-z]{2}) +(\d\d?) \d\d:\d\d`)
+var stamp = regexp.MustCompile(`(?:\d{4}-(\d\d)-(\d\d)[ T_]|\b[EWF](\d\d?)(\d\d) |\b([A-Z][a-z]{2}) +(\d\d?) )(\d\d):(\d\d)`)
 
-// dayOf returns the day of the year of the first time in text, or 0. Most logs give no year or zone.
-func dayOf(text string) int {
+// momentOf returns the first time in text, or the zero time. Most logs give no year or zone, so all
+// get the same ones; a leap year would put a day between February and March.
+func momentOf(text string) time.Time {
 	m := stamp.FindStringSubmatch(text)
 	if m == nil {
-		return 0
+		return time.Time{}
 	}
-	month, _ := strconv.Atoi(m[1] + m[3])
+	number := func(digits string) int {
+		n, _ := strconv.Atoi(digits) // 0 if there are none
+		return n
+	}
+	month := time.Month(number(m[1] + m[3]))
 	if named, err := time.Parse("Jan", m[5]); err == nil {
-		month = int(named.Month())
+		month = named.Month()
 	}
-	day, _ := strconv.Atoi(m[2] + m[4] + m[6])
-	if month < 1 || month > 12 {
-		return 0
+	if month < time.January || month > time.December {
+		return time.Time{}
 	}
-	return time.Date(2000, time.Month(month), day, 0, 0, 0, 0, time.UTC).YearDay()
+	return time.Date(2001, month, number(m[2]+m[4]+m[6]), number(m[7]), number(m[8]), 0, 0, time.UTC)
 }
 
-// stale reports whether a line of the kernel is from another day than the job's failure. One day
-// either way may be only the zone, or a long timeout.
+// stale reports whether a line of the kernel is more than a day from the job's failure. Less may be
+// only the zone, or a long timeout.
 func (q *inquest) stale(f *finding) bool {
-	const year = 366
-	day := dayOf(f.text)
-	apart := (day - q.failureDay + year) % year
-	return day != 0 && q.failureDay != 0 && apart > 2 && apart < year-2
+	const day, year = 24 * time.Hour, 365 * 24 * time.Hour
+	at := momentOf(f.text)
+	apart := at.Sub(q.failedAt).Abs()
+	return !at.IsZero() && !q.failedAt.IsZero() && min(apart, year-apart) > day
 }
 
 func (f *finding) fromKernel() bool {

@@ -2,6 +2,7 @@ package joblog
 
 import (
 	"bytes"
+	"cmp"
 	"strings"
 )
 
@@ -10,6 +11,7 @@ type launcherNotes struct {
 	nested    bool // it has lines of a launcher that may itself be a task of srun or mpirun
 	stoppedAt int  // the line at which one began to stop the job
 	excusedAt int  // the line at which Python said that it ignores the next exception
+	threadAt  int  // or that the next one ended a thread
 	stopped   map[int]bool
 	blocks    map[who]who // the entry of torchrun's summary that each torchrun is printing
 }
@@ -29,12 +31,19 @@ var launcherPhrases = []phrase{
 	{" CANCELLED AT ", (*log).readCancellation},
 	{"noticed that process rank ", (*log).readMpirunExit},
 	{"Process name: [[", (*log).readMpirunStatus},
+	{"Setting OMP_NUM_THREADS environment variable for each", (*log).readTorchrunBanner},
+	{"Exception in thread ", (*log).readThread},
 	{"Exception ignored ", (*log).readExcuse},
 	{"--- Logging error ---", (*log).readExcuse},
 }
 
 func (l *log) readExcuse(int) int {
 	l.excusedAt = l.number
+	return 0
+}
+
+func (l *log) readThread(int) int {
+	l.threadAt = l.number
 	return 0
 }
 
@@ -79,6 +88,7 @@ func (l *log) readSummaryExit(at int) int {
 	if delete(l.blocks, l.launched()); !open {
 		w = nobody
 	}
+	clear(l.failures)
 	w.pid, w.label, l.nested = pid, l.launched().label, true
 	l.addExit(w, status, at)
 	return 0
@@ -91,6 +101,7 @@ func (l *log) readTorchrunExit(at int) int {
 	w.local = c.expect(") local_rank: ").rank()
 	if w.pid = c.expect(" (pid: ").number(); c.ok {
 		w.rank, l.nested = none, true
+		l.torchrunFails(at)
 		l.addExit(w, status, at)
 	}
 	return len(l.text) - len(c.rest)
@@ -109,12 +120,14 @@ func (l *log) readStop(at int) int {
 		l.stopped[pid] = true
 	}
 	l.nested = true
-	return l.readJobStop(at)
+	l.readJobStop(at)
+	l.noteEnd(pid)
+	return 0
 }
 
 func (l *log) readJobStop(at int) int {
-	if l.stoppedAt == 0 {
-		l.stoppedAt = l.number
+	if l.stoppedAt == 0 || len(l.failures) > 0 { // torchrun may be stopping another attempt
+		l.stoppedAt = cmp.Or(l.stoppedAt, l.number)
 		l.add(stopped, nobody, 0, at)
 	}
 	return 0
@@ -129,6 +142,7 @@ func (l *log) readCancellation(at int) int {
 	case contains(text, "DUE TO TIME LIMIT"):
 		l.add(timeLimit, nobody, 0, at)
 	}
+	l.cancelledAt, l.endedAt = l.number, l.number
 	return l.readJobStop(at)
 }
 
@@ -206,7 +220,7 @@ func (l *log) readRunExit(c cursor, at int) bool {
 		return false
 	}
 	how, _, _ := bytes.Cut(c.rest, []byte(";"))
-	l.addExit(w, statusOf(how), at)
+	l.addStatus(w, statusOf(how), at) // the job may go on without that rank
 	return true
 }
 
@@ -241,6 +255,11 @@ func (l *log) addTaskExit(w who, status, at int) {
 }
 
 func (l *log) addExit(w who, status, at int) {
+	l.noteEnd(w.pid)
+	l.addStatus(w, status, at)
+}
+
+func (l *log) addStatus(w who, status, at int) {
 	const byShell = 128
 	if status > byShell && status <= byShell+sigTERM {
 		status = byShell - status

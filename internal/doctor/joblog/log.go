@@ -20,6 +20,10 @@ type log struct {
 	lastVoice *voice
 	findings  []*finding
 	seen      map[*signature]bool
+	troubleAt int // the last line that may tell of a failure
+	attempts
+	sequel
+	following bool // a traceback or a sequel needs the next line
 	ncclNotes
 	torchNotes
 	launcherNotes
@@ -37,6 +41,7 @@ type log struct {
 type voice struct {
 	who
 	log      *log
+	first    int // line
 	global   int // its rank, once that has been worked out
 	progress int // the last line that shows it at work
 	kept     map[*signature][]*finding
@@ -51,7 +56,9 @@ type finding struct {
 	raw   []byte // reused, since in a flood of errors each replaces the last
 	site  *evidence.Site
 	// unsure is set if a process can print this and go on, as with an exception that it caught.
-	unsure bool
+	unsure   bool
+	inThread bool // it is an exception that ended another thread than the main one
+	outlived bool // steps of training follow it
 }
 
 func newLog(c *Collector, name string) *log {
@@ -61,10 +68,20 @@ func newLog(c *Collector, name string) *log {
 func (l *log) scan(ln line) {
 	l.line, l.hasPrefix, l.record, l.commError = ln, false, record{}, false
 	phraseIndex().search(l)
-	if len(l.open) > 0 && ln.from == 0 {
-		l.followTraceback()
+	if l.following && ln.from == 0 {
+		l.follow()
 	}
 	l.text = nil // which lies in a block that goes back to its pool
+}
+
+func (l *log) follow() {
+	if len(l.open) > 0 {
+		l.followTraceback()
+	}
+	if l.watchUntil > 0 {
+		l.followSequel()
+	}
+	l.following = len(l.open) > 0 || l.watchUntil > 0
 }
 
 func (l *log) linePrefix() *prefix {
@@ -128,7 +145,8 @@ func (l *log) voice(w who) *voice {
 	if w != nobody && !l.voices.take(1, maxVoices) {
 		return l.voice(nobody)
 	}
-	v = &voice{who: w, log: l, global: none}
+	l.leastSize = max(l.leastSize, w.rank+1)
+	v = &voice{who: w, log: l, first: l.number, global: none}
 	l.voiceOf[w], l.voiceList = v, append(l.voiceList, v)
 	return v
 }
@@ -157,6 +175,9 @@ func (l *log) readSignature(s *signature, at int) {
 	}
 	if f := l.add(s, w, start, at); f != nil {
 		f.unsure = s.survivable && !l.linePrefix().ranked && !contains(l.before(at), "terminated with exception", "what():")
+		if f.mayBeHandled() {
+			l.watch(f)
+		}
 	}
 }
 
@@ -164,6 +185,9 @@ func (l *log) readSignature(s *signature, at int) {
 // finding is not kept.
 func (l *log) add(s *signature, w who, start, at int) *finding {
 	l.found, l.commError = true, l.commError || !s.own && s.role != evidence.Hint
+	if s.role != evidence.Hint && s != ncclWarning {
+		l.troubleAt = l.number
+	}
 	v := l.voice(w)
 	kept := v.kept[s]
 	var f *finding
@@ -183,7 +207,7 @@ func (l *log) add(s *signature, w who, start, at int) *finding {
 	return f
 }
 
-// finish ends the reading of a log.
+// finish gives the findings their text.
 func (l *log) finish() {
 	for _, f := range l.findings {
 		if f.text == "" {

@@ -30,6 +30,7 @@ type record struct {
 // A process is a writer of NCCL's lines.
 type process struct {
 	voice    *voice
+	first    int // line
 	host     string
 	glued    bool // host may begin with the end of other text
 	seats    []*seat
@@ -188,7 +189,7 @@ func (l *log) newProcess(key int, w who, glued bool) *process {
 	if l.processOf == nil {
 		l.processOf, l.processAt = map[int][]*process{}, map[hostPID]*process{}
 	}
-	p := &process{voice: l.voice(w), host: w.host, glued: glued, memberOf: map[uint64]*member{}}
+	p := &process{voice: l.voice(w), first: l.number, host: w.host, glued: glued, memberOf: map[uint64]*member{}}
 	l.processOf[key], l.processes = append(l.processOf[key], p), append(l.processes, p)
 	l.processAt[hostPID{w.host, key}] = p
 	return p

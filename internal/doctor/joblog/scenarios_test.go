@@ -2,6 +2,7 @@ package joblog_test
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/tutti/tutti/internal/doctor/evidence"
 )
@@ -71,6 +72,25 @@ func kernelSays(line func(j *job) string) func(*job) {
 func xid(j *job, number int) string {
 	return fmt.Sprintf("NVRM: Xid (PCI:0000:%x:00): %d, pid='<unknown>', name=<unknown>, Ch 0", 0x1b+0x10*(j.bad%perHost), number)
 }
+
+// stalls has the bad rank stall while the kernel of a host, given by a rank on it, kills a process.
+func stalls(on func(j *job) int, line string) func(*job) {
+	return func(j *job) {
+		j.running()
+		j.othersTimeOut()
+		j.files = map[string]string{"dmesg-" + host(on(j)) + ".txt": strings.ReplaceAll(line, "PID", fmt.Sprint(pid(j.bad))) + "\n"}
+	}
+}
+
+func killedBeside(on func(j *job) int, line string) func(*job) {
+	return func(j *job) {
+		ends(-9)(j)
+		j.files = map[string]string{"dmesg-" + host(on(j)) + ".txt": line + "\n"}
+	}
+}
+
+func ownHost(j *job) int   { return j.bad }
+func otherHost(j *job) int { return j.peer }
 
 // differs has the bad rank make another last call than the rest.
 func differs(op string, count int) func(*job) {
@@ -185,6 +205,16 @@ var scenarios = []scenario{
 		j.othersTimeOut()
 		j.files = map[string]string{"syslog": fmt.Sprintf("Mar  4 10:00:01 %s kernel: Out of memory: Killed process %d (python) total-vm:9kB\n", host(j.bad), pid(j.bad))}
 	}},
+	{"a kill in the host's dmesg", missing, true, "host memory", stalls(ownHost, "[ 9.5] Out of memory: Killed process PID (train)")},
+	{"a kill of another pid", missing, true, "All ranks timed out", stalls(ownHost, "[ 9.5] Out of memory: Killed process 77 (python)")},
+	{"a kill of that pid on another host", missing, true, "All ranks timed out", stalls(otherHost, "[ 9.5] Out of memory: Killed process PID (python)")},
+	{"a kill the day before", missing, true, "another job", stalls(ownHost, "[Tue Mar  3 08:00:00 2026] Out of memory: Killed process PID (python)")},
+	{"a kill in another zone", missing, true, "host memory", stalls(ownHost, "[Tue Mar  3 23:00:00 2026] Out of memory: Killed process PID (python)")},
+	{"a kill beside a stuck call", environment, false, "77 (cron)", kernelSays(func(*job) string { return "Out of memory: Killed process 77 (cron)" })},
+	{"a kill in a container", missing, true, "host memory", killedBeside(ownHost, "Out of memory: Killed process 90210 (pt_main_thread)")},
+	{"a kill at a container's limit", missing, true, "host memory", killedBeside(ownHost, "Memory cgroup out of memory: Killed process 90210 (train)")},
+	{"a SIGKILL beside another's kill", missing, true, "died of SIGKILL", killedBeside(ownHost, "Out of memory: Killed process 77 (cron)")},
+	{"a SIGKILL beside another host's kill", missing, true, "died of SIGKILL", killedBeside(otherHost, "Out of memory: Killed process 77 (python)")},
 	{"Xid", environment, true, "Xid 79", kernelSays(func(j *job) string { return "[ 99.1] " + xid(j, 45) + "\n[ 99.2] " + xid(j, 79) })},
 	{"harmless Xid", environment, false, "", kernelSays(func(j *job) string { return "[ 99.1] " + xid(j, 63) })},
 	{"last month's Xid", environment, false, "another job", kernelSays(func(j *job) string { return "[Wed Feb  4 10:00:00 2026] " + xid(j, 79) })},

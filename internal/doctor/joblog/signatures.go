@@ -26,7 +26,7 @@ var signatures = []*signature{
 	gpuFault, nodeLost, hostMemory,
 	sharedMemory, duplicateGPU, noInterface, lockedMemory, nvlsFault, versionMismatch, rankClaimed, tuttiSetup,
 	gpuMemory, killed, crashed, programXid, linkFault, cudaError,
-	tuttiDeadlock, tuttiMismatch, detailMismatch, glooMismatch, exception, portInUse, ncclMismatch,
+	tuttiDeadlock, tuttiMismatch, detailMismatch, glooMismatch, tuttiInput, tuttiCapacity, tuttiMisuse, exception, portInUse, ncclMismatch,
 	tuttiDevice, tuttiPeer, tuttiUnreachable, tuttiTimeout, barrierMissed,
 	abortedItself, exited, outOfStep, glooLoopback, retriesExhausted, cannotConnect, noUniqueID, deepEPTimeout,
 
@@ -126,6 +126,7 @@ var (
 	tuttiSetup       = environment(signature{})
 	tuttiDevice      = environment(signature{})
 	tuttiUnreachable = environment(signature{})
+	tuttiCapacity    = environment(signature{aside: true, survivable: true})
 )
 
 func mismatch(s signature) *signature {
@@ -150,6 +151,7 @@ var (
 		what:    "found that ranks make different collectives", remedy: "Make the same calls, in the same order and with the same shapes, on all ranks.",
 	})
 	tuttiMismatch = mismatch(signature{})
+	tuttiInput    = mismatch(signature{aside: true, survivable: true}) // all ranks report one rank's bad ids or table
 	tuttiDeadlock = &signature{role: evidence.Cause, verdict: evidence.Deadlock}
 )
 
@@ -192,6 +194,7 @@ var (
 	})
 	barrierMissed = missing(signature{phrases: []string{"failed to pass monitoredBarrier"}, what: "missed a rank at a monitored barrier", remedy: findHoldUp})
 	deepEPTimeout = missing(signature{what: "timed out at a barrier of DeepEP, which a peer did not reach", remedy: findHoldUp})
+	tuttiMisuse   = missing(signature{own: true, survivable: true})
 	tuttiPeer     = missing(signature{})
 	tuttiTimeout  = missing(signature{})
 )

@@ -10,6 +10,7 @@ type torchNotes struct {
 	reportOf  map[*voice][]*report
 	reports   []*report
 	worldSize int // at least
+	sizedAt   int // the last line that gave it
 }
 
 // A report is what a rank's watchdog says of one group.
@@ -63,7 +64,7 @@ func (l *log) report(at int, belongs func(*report) bool) *report {
 	v := l.voice(w)
 	var r *report
 	for _, old := range l.reportOf[v] {
-		if old.groupRank == groupRank && (group == "" || old.group == "" || old.group == group) && belongs(old) {
+		if old.line > l.failedAt && old.groupRank == groupRank && (group == "" || old.group == "" || old.group == group) && belongs(old) {
 			r = old
 		}
 	}
@@ -157,9 +158,18 @@ func (l *log) readGlooBanner(at int) int {
 	peers := c.expect(" is connected to ").rank()
 	expected := c.expect(" peer ranks. Expected number of connected peer ranks is : ").rank()
 	if c.ok && peers == expected && rank <= peers {
-		l.worldSize = max(l.worldSize, peers+1)
+		if peers+1 >= max(l.worldSize, l.leastSize) { // a smaller group numbers its ranks itself
+			l.rankStarts(start{by: byGloo, rank: rank, size: peers + 1})
+		}
+		l.noteSize(peers + 1)
 	}
 	return 0
+}
+
+func (l *log) noteSize(size int) {
+	if size >= l.worldSize {
+		l.worldSize, l.sizedAt = size, l.number
+	}
 }
 
 // readDeepEP reads "DeepEP timeout check failed: rank = 1, thread = 2, value = 1024".

@@ -14,10 +14,11 @@ type tracebacks struct {
 }
 
 type traceback struct {
-	frames  []evidence.Frame // outermost first
-	writers int              // more than one if processes that look alike print at once
-	mixed   bool
-	ignored bool
+	frames   []evidence.Frame // outermost first
+	writers  int              // more than one if processes that look alike print at once
+	mixed    bool
+	ignored  bool
+	inThread bool
 }
 
 const (
@@ -39,8 +40,9 @@ func (l *log) readTraceback(at int) int {
 		t.writers, t.mixed = t.writers+1, true
 	} else if len(l.open) < mostTracebacks {
 		l.open[w] = &traceback{writers: 1, ignored: l.linePrefix().mild || l.number-l.excusedAt <= 1 && l.excusedAt > 0}
+		l.open[w].inThread = l.number-l.threadAt <= 1 && l.threadAt > 0
 	}
-	l.until = l.number + tracebackLines
+	l.until, l.following = l.number+tracebackLines, true
 	return 0
 }
 
@@ -79,10 +81,24 @@ func (l *log) followTraceback() {
 	if t.ignored {
 		return
 	}
-	if f := l.addException(&p, max(start, 0)); f != nil && !t.mixed && len(t.frames) > 0 {
+	f := l.addException(&p, max(start, 0), t)
+	if f == nil {
+		return
+	}
+	if f.inThread = t.inThread; f.mayBeHandled() {
+		l.watch(f)
+	}
+	if !t.mixed && len(t.frames) > 0 {
 		slices.Reverse(t.frames)
 		f.site = &evidence.Site{Frames: t.frames}
 	}
+}
+
+// mayCommunicate reports whether the frames leave it open that the exception came from a call between ranks.
+func (t *traceback) mayCommunicate() bool {
+	return !t.inThread && (t.mixed || len(t.frames) == 0) || slices.ContainsFunc(t.frames, func(f evidence.Frame) bool {
+		return contains([]byte(f.File), "distributed", "torch/nn/parallel", "torch/autograd", "tutti/")
+	})
 }
 
 // addFrame reads `train.py", line 7, in main`, and keeps the innermost frames.
@@ -106,7 +122,7 @@ func (l *log) readLoneException(at int) int {
 		if l.open == nil {
 			l.open = map[who]*traceback{}
 		}
-		l.open[p.who], l.until = &traceback{writers: 1}, max(l.until, l.number)
+		l.open[p.who], l.until, l.following = &traceback{writers: 1}, max(l.until, l.number), true
 	}
 	return 0
 }
@@ -129,7 +145,7 @@ func isException(text []byte, anyName bool) bool {
 }
 
 // addException notes the exception that follows p, and returns its finding, if it has one.
-func (l *log) addException(p *prefix, start int) *finding {
+func (l *log) addException(p *prefix, start int, t *traceback) *finding {
 	text := l.after(p.end)
 	class, _, _ := bytes.Cut(text, []byte(":"))
 	if n := len(l.findings); n > 0 && l.findings[n-1].line == l.number && (l.commError || l.findings[n-1].own) {
@@ -143,7 +159,8 @@ func (l *log) addException(p *prefix, start int) *finding {
 		return nil
 	case contains(text, stopExceptions...):
 		s = stopped
-	case l.commError || contains(text, communicationExceptions...):
+	case l.commError, contains(text, communicationExceptions...), contains(text, "tutti: ") && !contains(class, "ValueError", "TypeError"),
+		contains(text, socketExceptions...) && (p.ranked || t.mayCommunicate()):
 		s = communicationError
 	}
 	f := l.add(s, p.who, start, p.end)
@@ -163,6 +180,8 @@ var (
 	communicationExceptions = []string{
 		"torch.distributed.Dist", "DistBackendError", "DistNetworkError", "DistStoreError", "Rendezvous", "NCCL error", "NCCL Error",
 		"NCCL communicator", "ProcessGroup", "/gloo/", "Gloo ", "monitoredBarrier", "TCPStore", "store based barrier", "Socket Timeout",
-		"Connection reset", "Connection closed", "Broken pipe", "Timed out waiting ", "tutti: ",
+		"Timed out waiting ",
 	}
+	// socketExceptions come from any library that uses the network, such as one that uploads metrics.
+	socketExceptions = []string{"Connection reset", "Connection closed", "Broken pipe"}
 )

@@ -28,6 +28,7 @@ func (l *log) readTutti(at int) int {
 	c = read(text)
 	if c.accept("the job failed: first ") {
 		l.readRunExit(c, at)
+		l.noteEnd(0)
 		return len(l.text)
 	}
 	if l.readRunExit(c, at) {
@@ -59,7 +60,9 @@ func (l *log) readTuttiError(at int, text []byte) {
 		w = nobody
 	}
 	if f := l.add(s, w, start, at); f != nil {
-		f.text, f.unsure = l.quote(at, at), s == tuttiWaiting
+		if f.text, f.unsure = l.quote(at, at), s == tuttiWaiting || s.survivable && !l.linePrefix().ranked; f.mayBeHandled() {
+			l.watch(f)
+		}
 	}
 }
 
@@ -77,6 +80,9 @@ func (l *log) readDebugLine(at int, message string, a *attributes) int {
 	if rank == none || !slices.Contains([]string{"call", "joining", "joined", "bound", "closed", "aborted"}, message) {
 		return 0 // a failure's text is read as an error
 	}
+	if message == "joining" {
+		l.rankStarts(start{by: byTutti, rank: rank, size: rankIn(a.size)})
+	}
 	l.record = record{host: a.host, pid: numberIn(a.pid), adjoins: true}
 	p := l.process()
 	if l.record = (record{}); p == nil {
@@ -90,7 +96,7 @@ func (l *log) readDebugLine(at int, message string, a *attributes) int {
 	key := append(append(strconv.AppendInt(space[:0], int64(rank), 10), ' '), a.group...)
 	switch m := p.named[string(key)]; {
 	case message == "joining":
-		l.worldSize = max(l.worldSize, rankIn(a.size))
+		l.noteSize(rankIn(a.size))
 	case message == "joined":
 		groupRank, size := rankIn(a.groupRank), rankIn(a.size)
 		if groupRank == none || groupRank >= size {
@@ -155,6 +161,9 @@ var tuttiErrors = []tuttiError{
 	{tuttiPeer, peerDeeds},
 	{tuttiTimeout, []string{" gave up after "}},
 	{tuttiDevice, []string{"the GPU engine "}},
+	{tuttiInput, []string{"routing: choice ", "page table: "}},
+	{tuttiCapacity, []string{", but the capacity is "}},
+	{tuttiMisuse, []string{"the lease taken at ", "the scope begun at ", "the pool is closed", "this is the zero "}},
 	{communicationError, []string{"join: ", "the job failed: "}},
 }
 

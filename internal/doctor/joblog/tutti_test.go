@@ -3,6 +3,7 @@ package joblog_test
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -10,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tutti/tutti/ep"
+	"github.com/tutti/tutti/helix"
 	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/debuglog"
 	"github.com/tutti/tutti/internal/doctor/evidence"
@@ -107,6 +110,47 @@ func TestTuttisOwnLog(t *testing.T) {
 			if d.Verdict != s.verdict || !slices.Equal(culprits, s.culprits) || !strings.Contains(said(d), s.says) {
 				t.Errorf("%s as %s: got %s %v, want %s %v and %q in: %s", s.name, format, d.Verdict, culprits, s.verdict, s.culprits, s.says, said(d))
 			}
+		}
+	}
+}
+
+func TestErrorsOfFeatures(t *testing.T) {
+	lease := &fault.LeaseError{Op: "Lease.Release", Taken: "a.go:7", Problem: "has been released already", Remedy: "release it once"}
+	drift := &fault.MismatchError{Field: fault.PoolHistory, Odd: []int{2}, Sides: []fault.Side{{Ranks: []int{0, 1}, Value: "a"}, {Ranks: []int{2}, Value: "b"}}}
+	for _, c := range []struct {
+		err        error
+		local      bool // only rank 2 gets it
+		want, says string
+	}{
+		{&ep.ExpertError{Rank: 2, Expert: 9}, false, "mismatch [2]", "does not exist"},
+		{&ep.ExpertError{Rank: 2, Expert: 1, Repeated: true}, false, "mismatch [2]", "Give a token different experts"},
+		{&ep.CapacityError{Rank: 2, Zone: 1, Rows: 9, Capacity: 8}, false, "environment []", "Raise Capacity"},
+		{&helix.TableError{Rank: 2, Entry: -1, Length: -4}, false, "mismatch [2]", "the length -4"},
+		{&helix.TableError{Rank: 2, Entry: 1, Page: 99}, false, "mismatch [2]", "no page of"},
+		{drift, false, "mismatch [2]", "drifted apart"},
+		{lease, true, "missing [2]", "Release it once"},
+	} {
+		for _, form := range []string{"[rank%d]: tutti.SomeError: %v\n", "%d: 2026/03/04 10:00:00 %v\n"} {
+			var text string
+			for rank := range 3 {
+				if !c.local || rank == 2 {
+					text += fmt.Sprintf(form, rank, c.err)
+				}
+			}
+			d, culprits := examine(t, map[string]string{"job.log": text})
+			if got := fmt.Sprint(d.Verdict, " ", culprits); got != c.want || !strings.Contains(said(d), c.says) {
+				t.Errorf("%sgot %s, want %s and %q in: %s", text, got, c.want, c.says, said(d))
+			}
+		}
+	}
+}
+
+func TestOnlyTheEndOfAJobMakesJoiningARestart(t *testing.T) {
+	const exit = "rank 1 (pid 7) was killed by SIGKILL (signal 9)"
+	log := tuttiLog(t, "text", func(tuttiRank) {})
+	for ending, want := range map[string]bool{"tutti: the job failed: first " + exit: true, "tutti: " + exit: false} {
+		if d, _ := examine(t, map[string]string{"job.log": log + ending + "\n" + log}); strings.Contains(said(d), "last attempt") != want {
+			t.Errorf("after %q: %s", ending, said(d))
 		}
 	}
 }
