@@ -90,6 +90,7 @@ func (c *Comm) Allocate(ctx context.Context, op string, d *gpu.Device, nbytes in
 	}
 	if nbytes > 0 {
 		c.lending.change(func(loans []*call.Loan) []*call.Loan { return append(loans, &w.loan) })
+		w.loan.List()
 	}
 	return w, nil
 }
@@ -216,6 +217,7 @@ func (w *Window) Close() error {
 	if w.buffer.Loan != nil {
 		w.loan.End()
 	}
+	w.loan.Unlist()
 	w.comm.lending.change(func(loans []*call.Loan) []*call.Loan {
 		return slices.DeleteFunc(loans, func(l *call.Loan) bool { return l == &w.loan })
 	})
