@@ -49,6 +49,7 @@ type greeting struct {
 func (h *handshake) run(conn lifeline) (*Link, error) {
 	k := &Link{Kind: TCP, lifeline: conn, ended: make(chan struct{}), closing: make(chan struct{})}
 	h.link = k
+	gate.KeepFromChildren(conn)
 	keep := context.AfterFunc(h.ctx, func() { _ = conn.Close() })
 	err := h.shake()
 	if !keep() {

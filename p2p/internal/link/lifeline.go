@@ -16,6 +16,7 @@ import (
 // A lifeline is a Unix or a TCP connection.
 type lifeline interface {
 	net.Conn
+	syscall.Conn
 	CloseRead() error
 	CloseWrite() error
 }

@@ -70,6 +70,7 @@ func Listen(cfg Config) (*Listener, error) {
 	if l.local, err = net.ListenUnix("unix", &net.UnixAddr{Name: l.address.socket()}); err != nil {
 		return nil, fmt.Errorf("cannot listen on a Unix socket: %w", err)
 	}
+	gate.KeepFromChildren(l.local)
 	l.life, l.stop = context.WithCancel(context.Background())
 	if err := l.listenOnNetwork(); err != nil {
 		cfg.Log.Warn("only peers on this host can connect to this endpoint", "cause", err)
@@ -85,6 +86,7 @@ func (l *Listener) listenOnNetwork() (err error) {
 	if l.gate, err = gate.Listen(l.on); err != nil {
 		return err
 	}
+	l.gate.KeepFromChildren()
 	l.address.TCP = l.gate.Address()
 	l.gate.Handle(lifelineService, func(_ int, conn *net.TCPConn) { l.workers.Go(func() { l.admit(conn) }) })
 	l.gate.Handle(streamService, func(_ int, conn *net.TCPConn) { l.workers.Go(func() { l.redeem(conn) }) })

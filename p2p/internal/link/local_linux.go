@@ -6,6 +6,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/tutti/tutti/internal/transport/gate"
 )
 
 // joinLocally finishes the handshake of a Unix link. The caller makes the sockets for the stream and
@@ -49,6 +51,7 @@ func (h *handshake) joinLocally(conn *net.UnixConn) error {
 	if k.files, _ = files.(*net.UnixConn); k.files == nil {
 		return errors.Join(errGarbled, files.Close())
 	}
+	gate.KeepFromChildren(k.files)
 
 	ours, err := k.process.introduce()
 	if err != nil {
