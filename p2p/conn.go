@@ -171,7 +171,7 @@ func (c *Conn) Close() error {
 
 // interrupted describes the end of a call's context.
 func (c *Conn) interrupted(ctx context.Context) error {
-	return fmt.Errorf("tutti: p2p: gave up a call to peer %v: %w", c.peer.Peer, ctx.Err())
+	return fmt.Errorf("tutti: p2p: gave up a call to peer %v: %w", c.peer.Peer, whyEnded(ctx))
 }
 
 // await waits for a channel to be closed.

@@ -3,7 +3,9 @@ package p2p
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/tutti/tutti/p2p/internal/device"
@@ -70,8 +72,11 @@ func (j *job) move() error {
 	if _, ofCopy := errors.AsType[*os.SyscallError](err); ofCopy && byPID {
 		return j.conn.explain(err)
 	}
-	if err == nil {
-		err = j.conn.Err()
+	switch {
+	case err == nil:
+		return j.conn.Err()
+	case errors.Is(err, syscall.EFAULT):
+		return fmt.Errorf("tutti: p2p: a buffer of a transfer with peer %v is not accessible memory: %w", j.conn.Peer(), err)
 	}
 	return err
 }

@@ -45,6 +45,7 @@ func WithLogger(log *slog.Logger) Option { return Option{func(o *options) { o.lo
 
 // WithTimeout sets how long a call waits for a live peer when its context has no deadline.
 // The default is 10 minutes; 0 waits for ever. [Endpoint.Accept] and [Endpoint.Notification] have no timeout.
+// A call that gives up matches a [tutti.TimeoutError], whose Rank is -1, and [context.DeadlineExceeded].
 func WithTimeout(d time.Duration) Option { return Option{func(o *options) { o.Timeout = max(d, 0) }} }
 
 // WithoutFallback makes a slower path than the hardware should allow a [FallbackError], rather than a warning.
@@ -81,6 +82,7 @@ type Endpoint struct {
 	cache    *regcache.Cache // of exports
 	launches chan struct{}   // a place for each transfer that may use the GPU now
 	listener *link.Listener
+	expiry   *timeoutError // the cause that limit gives
 
 	arrivals      mailbox[*Conn]
 	notifications mailbox[*arrived]
@@ -119,6 +121,7 @@ func Open(on *tutti.Device, opts ...Option) (_ *Endpoint, err error) {
 		return nil, refuse("WithName", fmt.Sprintf("use at most %d", mostName), "the name has %d bytes", len(e.name))
 	}
 	e.log, e.kernels = cmp.Or(e.log, slog.Default()), simd.Select(e.SIMD)
+	e.expiry = newTimeoutError(e.Timeout, context.DeadlineExceeded)
 	e.self = hello{Peer: Peer{e.name, os.Getpid(), identify(on, e.Settings)}, Probe: hostcopy.Self()}
 	if on != nil {
 		if e.gpu, err = device.Open((*gpu.Device)(on)); err != nil {
@@ -153,12 +156,16 @@ func (e *Endpoint) Connect(ctx context.Context, metadata []byte) (*Conn, error) 
 	if err != nil {
 		return nil, refuse("Connect", "pass the bytes of Endpoint.Metadata unchanged", "the metadata cannot be read: %v", err)
 	}
+	ctx, cancel := e.limit(ctx)
+	defer cancel()
 	k, err := e.listener.Dial(ctx, address)
 	switch {
 	case err != nil && isClosed(e.closing):
 		return nil, closed("endpoint")
 	case err != nil && errors.Is(ctx.Err(), context.Canceled):
-		return nil, fmt.Errorf("tutti: p2p: gave up connecting: %w", ctx.Err())
+		return nil, fmt.Errorf("tutti: p2p: gave up connecting: %w", whyEnded(ctx))
+	case err != nil && ctx.Err() != nil:
+		return nil, &PeerError{Err: fmt.Errorf("no answer came (%w)", whyEnded(ctx))}
 	case err != nil:
 		return nil, &PeerError{Err: err}
 	}
@@ -211,15 +218,11 @@ func (e *Endpoint) shutDown(conns []*Conn, regions []*Region) {
 	for _, c := range conns {
 		_ = c.end(closed("endpoint"))
 	}
-	// Other regions, such as that of a Recv, may lie in memory from AllocHost, so that is freed last.
-	for _, allocated := range []bool{false, true} {
-		group := slices.DeleteFunc(slices.Clone(regions), func(r *Region) bool { return r.allocated() != allocated })
-		for _, r := range group {
-			r.release()
-		}
-		for _, r := range group {
-			<-r.released
-		}
+	for _, r := range regions {
+		r.release()
+	}
+	for _, r := range regions {
+		<-r.released
 	}
 	if e.cache != nil {
 		e.cache.Close()
@@ -243,15 +246,7 @@ func (e *Endpoint) awaitRelease(ctx context.Context, done <-chan struct{}, holde
 	defer e.mu.Unlock()
 	var errs []error
 	for c := range holders {
-		errs = append(errs, &PeerError{c.Peer(), fmt.Errorf("has not yet let go of the memory, which must stay allocated (%w)", ctx.Err())})
+		errs = append(errs, &PeerError{c.Peer(), fmt.Errorf("has not yet let go of the memory, which must stay allocated (%w)", whyEnded(ctx))})
 	}
-	return cmp.Or(errors.Join(errs...), fmt.Errorf("tutti: p2p: the memory is still in use, and must stay allocated (%w)", ctx.Err()))
-}
-
-// limit applies the timeout to a context that has no deadline.
-func (e *Endpoint) limit(ctx context.Context) (context.Context, context.CancelFunc) {
-	if _, ok := ctx.Deadline(); ok || e.Timeout == 0 {
-		return ctx, func() {}
-	}
-	return context.WithTimeout(ctx, e.Timeout)
+	return cmp.Or(errors.Join(errs...), fmt.Errorf("tutti: p2p: the memory is still in use, and must stay allocated (%w)", whyEnded(ctx)))
 }

@@ -1,14 +1,19 @@
 package p2p
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/tutti/tutti"
 )
 
 // ErrClosed matches the error of a call on an endpoint, region, connection or prepared transfer that this side has closed.
-var ErrClosed = errors.New("tutti: p2p: closed")
+// Such an error matches [tutti.ErrClosed] too.
+var ErrClosed error = closedError{}
+
+type closedError struct{}
+
+func (closedError) Error() string { return "tutti: p2p: closed" }
+func (closedError) Unwrap() error { return tutti.ErrClosed }
 
 func closed(what string) error { return fmt.Errorf("%w: the %s", ErrClosed, what) }
 

@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/tutti/tutti"
 	"github.com/tutti/tutti/internal/cuda"
 	"github.com/tutti/tutti/internal/debuglog"
 	"github.com/tutti/tutti/internal/regcache"
@@ -124,6 +123,7 @@ var lastHostKey atomic.Uint64
 
 // AllocHost returns a region of zeroed host memory, which is freed when the region or the endpoint is
 // closed. It is faster than registered memory: peers on this host map it, and the endpoint's GPU reaches it directly.
+// Closing it also closes the regions that were registered within it, and waits for collectives that use it.
 func (e *Endpoint) AllocHost(nbytes int) (*Region, error) {
 	if nbytes < 1 || nbytes > wire.MaxBytes {
 		return nil, refuse("AllocHost", fmt.Sprintf("ask for 1 to %d", wire.MaxBytes), "a region cannot have %d bytes", nbytes)
@@ -133,12 +133,13 @@ func (e *Endpoint) AllocHost(nbytes int) (*Region, error) {
 	if err != nil {
 		return nil, refuse("AllocHost", "ask for less", "the host cannot provide %d bytes (%v)", nbytes, err)
 	}
-	b, _ := tutti.HostBytes(memory[:nbytes], tutti.TypeUint8)
+	lent, b := lend(memory[:nbytes], e.log)
 	r := e.newRegion(b)
 	block := debuglog.HostBlock("p2p", memory, false)
 	debuglog.Latest().Alloc(block)
 	r.export, x.base = x, r.address
 	r.unexport = func() {
+		lent.end()
 		if e.withdraw(x); r.forKernels != 0 {
 			e.gpu.Unpin(memory)
 		}

@@ -80,6 +80,16 @@ func (c *Conn) Pending() int {
 	return len(c.requests.pending)
 }
 
+// Borrowed reports whether a call of a communicator is using memory from AllocHost.
+func (r *Region) Borrowed() bool { return r.buffer.Loan.Borrowed() }
+
+// Offers counts the messages that await a Recv.
+func (c *Conn) Offers() int {
+	c.messages.offers.mu.Lock()
+	defer c.messages.offers.mu.Unlock()
+	return len(c.messages.offers.items)
+}
+
 // Synchronise shows the race detector, which cannot see through sockets, that the caller's use of memory
 // follows the frames that have been served and precedes the next.
 func (c *Conn) Synchronise() {

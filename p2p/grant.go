@@ -10,7 +10,6 @@ import (
 	"sync/atomic"
 
 	"github.com/tutti/tutti/internal/cuda"
-	"github.com/tutti/tutti/p2p/internal/blocks"
 	"github.com/tutti/tutti/p2p/internal/link"
 	"github.com/tutti/tutti/p2p/internal/wire"
 )
@@ -59,7 +58,7 @@ type grant struct {
 }
 
 // Advertise returns a token for a range of the region. GPU memory must hold its data before a peer is
-// told to read it: a token carries no order of streams.
+// told to read it: a token carries no order of streams. ReadWrite is refused for memory that is mapped read-only.
 func (r *Region) Advertise(offset, nbytes int, access Access) (*Token, error) {
 	if r.isNil() {
 		return nil, refuseNilRegion("Advertise")
@@ -67,8 +66,14 @@ func (r *Region) Advertise(offset, nbytes int, access Access) (*Token, error) {
 	if access > ReadWrite {
 		return nil, refuse("Advertise", "use ReadOnly or ReadWrite", "%d is no kind of access", access)
 	}
-	if err := setRun(new(blocks.Run), "the region", r.nbytes, offset, nbytes, nbytes, 1); err != nil {
-		return nil, err
+	if offset < 0 || nbytes < 0 || nbytes > r.Len()-offset {
+		return nil, refuse("Advertise", "stay within it", "%d bytes at offset %d are out of bounds: the region has %d bytes", nbytes, offset, r.nbytes)
+	}
+	if access == ReadWrite && r.users.enter() { // or it is closed, and its memory may be another's
+		err := r.checkWritable("Advertise")
+		if r.users.leave(); err != nil {
+			return nil, err
+		}
 	}
 	e := r.e
 	g := &grant{region: r, offset: uint64(offset), revoked: make(chan struct{}), openers: map[*Conn]bool{}}

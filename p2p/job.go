@@ -89,6 +89,11 @@ func (j *job) enter() error {
 		if err := r.checkAllocated(); err != nil {
 			return refuse(j.op(), "close a region before its memory is freed", "a region cannot be used: %v", err)
 		}
+		if !j.writes && !r.writable.Load() {
+			if err := r.checkWritable("Read"); err != nil {
+				return err
+			}
+		}
 	}
 	for _, l := range j.leases {
 		if j.writes && !l.token.Writable {

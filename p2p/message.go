@@ -32,8 +32,8 @@ type receipt struct {
 	Problem string
 }
 
-// Send passes a buffer, which need not be registered, to the peer's next Recv. It returns when that has all of it.
-// Messages arrive in the order in which their sends began.
+// Send passes a buffer that [Endpoint.Register] would take to the peer's next Recv. It returns when that has all of it.
+// Messages arrive in the order in which their sends began. If 65,536 await the peer's Recv already, it fails.
 func (c *Conn) Send(ctx context.Context, src tutti.Buffer, opts ...TransferOption) error {
 	return c.StartSend(ctx, src, opts...).Wait()
 }
@@ -61,12 +61,14 @@ type half func(ctx context.Context, r *Region, endTurn func()) (nbytes int, err 
 
 func (c *Conn) startMessage(ctx context.Context, op string, b tutti.Buffer, l *line, opts []TransferOption, run half) *Transfer {
 	then, err := extrasOf(opts)
+	buffer, refusal := accept(op, b) // now, since a lease may have ended by the time that the transfer runs
+	err = cmp.Or(err, refusal)
 	before, endTurn := l.join()
 	return launch(ctx, then, func(ctx context.Context) (nbytes int, _ error) {
 		defer endTurn()
 		var r *Region
 		if err == nil {
-			r, err = c.e.register(op, b, false)
+			r, err = c.e.register(op, buffer, false)
 		}
 		if err != nil {
 			return 0, err
@@ -121,7 +123,8 @@ func (c *Conn) send(ctx context.Context, r *Region, endTurn func()) (int, error)
 	m.sends[t.wire.Grant] = outcome
 	m.mu.Unlock()
 	err = c.ask(ctx, wire.Offer, t.wire, nil)
-	if endTurn(); err == nil {
+	offered := err == nil
+	if endTurn(); offered {
 		select {
 		case err = <-outcome:
 			return r.Len(), err
@@ -133,6 +136,8 @@ func (c *Conn) send(ctx context.Context, r *Region, endTurn func()) (int, error)
 	}
 	if m.takeSend(t.wire.Grant) == nil {
 		err = <-outcome
+	} else if offered { // or it would keep its place until the peer next receives
+		c.spawn(func() { _ = c.ask(context.Background(), wire.Withdraw, t.wire.Grant, nil) })
 	}
 	return r.Len(), err
 }
@@ -152,6 +157,10 @@ func (c *Conn) noteOffer(t wire.Token) error {
 	return nil
 }
 
+func (c *Conn) noteWithdrawal(grant uint64) {
+	c.messages.offers.remove(func(t wire.Token) bool { return t.Grant == grant })
+}
+
 // noteReceipt ends the send only after the reply, since the sender may go on to close the connection.
 func (c *Conn) noteReceipt(r receipt) response {
 	outcome := c.messages.takeSend(r.Grant)
@@ -167,6 +176,9 @@ func (c *Conn) noteReceipt(r receipt) response {
 }
 
 func (c *Conn) receive(ctx context.Context, r *Region, _ func()) (int, error) {
+	if err := r.checkWritable("Recv"); err != nil { // before it costs a message
+		return 0, err
+	}
 	for {
 		offer, ok := c.messages.offers.take(ctx, c.ended)
 		if !ok {

@@ -63,6 +63,7 @@ func TestNotificationsAreBoundedAndOutliveTheirSender(t *testing.T) {
 			failsWith[*p2p.PeerError](p, p.conn.Notify(p.Ctx, message), "not taking them")
 			p.OK(p.conn.Close())
 			is(p, p.conn.Notify(p.Ctx, nil), p2p.ErrClosed)
+			is(p, p.conn.Notify(p.Ctx, nil), tutti.ErrClosed)
 		}
 		<-p.conn.Done()
 		for i := 0; p.owns && i < fit; i++ {
@@ -113,6 +114,36 @@ func TestAMessageThatIsTooLongOrGivenUp(t *testing.T) {
 		p.meet()
 		p.OK(p.conn.Send(p.Ctx, tutti.Host([]byte("yes"))))
 		p.OK(p.conn.Close()) // which must not overtake the receiver's success
+	})
+}
+
+func TestACancelledSendLeavesTheReceiversQueue(t *testing.T) {
+	each(t, []world{apart, spanTCP}, func(p *party) {
+		awaitOffers := func(want int) {
+			for p.owns && p.conn.Offers() != want {
+				p.OK(p.Ctx.Err())
+				time.Sleep(time.Millisecond)
+			}
+			p.meet()
+		}
+		var sends []*p2p.Transfer
+		for i := 0; !p.owns && i < 6; i++ {
+			sends = append(sends, p.conn.StartSend(p.Ctx, tutti.Host([]byte{byte(i)})))
+		}
+		awaitOffers(6)
+		for i := 1; i < len(sends); i += 2 {
+			sends[i].Cancel()
+			is(p, sends[i].Wait(), context.Canceled)
+		}
+		awaitOffers(3)
+		for i, got := 0, []byte{9}; i < 6; i += 2 {
+			if p.owns {
+				must(p.conn.Recv(p.Ctx, tutti.Host(got)))(p)
+				equal(p, "the message", got[0], byte(i))
+			} else {
+				p.OK(sends[i].Wait())
+			}
+		}
 	})
 }
 

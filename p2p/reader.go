@@ -184,6 +184,8 @@ func (c *Conn) answerFor(kind wire.Kind, body []byte) (answer, error) {
 		return decode(body, func(t wire.Token) answer { return immediately(response{refusal: failure(c.noteOffer(t))}) })
 	case wire.Taken:
 		return decode(body, func(r receipt) answer { return immediately(c.noteReceipt(r)) })
+	case wire.Withdraw:
+		return decode(body, func(grant uint64) answer { c.noteWithdrawal(grant); return immediately(response{}) })
 	case wire.Open:
 		return decode(body, func(t wire.Token) answer { return immediately(c.open(t)) })
 	case wire.Revoke:

@@ -7,21 +7,21 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tutti/tutti"
 	"github.com/tutti/tutti/internal/call"
-	"github.com/tutti/tutti/internal/core"
 	"github.com/tutti/tutti/internal/debuglog"
 	"github.com/tutti/tutti/internal/gpu"
 	"github.com/tutti/tutti/internal/regcache"
+	"github.com/tutti/tutti/p2p/internal/blocks"
 	"github.com/tutti/tutti/p2p/internal/wire"
 )
 
 // A Region is registered memory, which must stay allocated until Close has returned nil.
 type Region struct {
 	e      *Endpoint
-	public tutti.Buffer
 	buffer call.Buffer
 	// An address for kernels is that of GPU memory or of pinned host memory, or else 0.
 	address, forKernels, nbytes uint64
@@ -30,7 +30,8 @@ type Region struct {
 	ends     [2]regcache.Segment
 	unexport func() // gives up the region's claim on its export
 
-	users    users // transfers of this endpoint
+	writable atomic.Bool // known to be
+	users    users       // transfers of this endpoint
 	once     sync.Once
 	released chan struct{}
 
@@ -42,14 +43,18 @@ type Region struct {
 
 // Register makes a buffer usable in transfers. It is on the host or on the endpoint's GPU, and may be
 // any part of an allocation. Regions may overlap. Host memory is asked to use huge pages, unless TUTTI_HUGE_PAGES is off.
-func (e *Endpoint) Register(b tutti.Buffer) (*Region, error) { return e.register("Register", b, true) }
-
-// register leaves GPU memory in the cache after the region's end, unless it is explicit.
-func (e *Endpoint) register(op string, b tutti.Buffer, explicit bool) (*Region, error) {
-	r := e.newRegion(b)
-	if err := r.buffer.Usable("p2p." + op); err != nil {
+// The memory of a window or a lease is refused, since its end would wait for no peer.
+func (e *Endpoint) Register(b tutti.Buffer) (*Region, error) {
+	accepted, err := accept("Register", b)
+	if err != nil {
 		return nil, err
 	}
+	return e.register("Register", accepted, true)
+}
+
+// register leaves GPU memory in the cache after the region's end, unless it is explicit.
+func (e *Endpoint) register(op string, b call.Buffer, explicit bool) (*Region, error) {
+	r := e.newRegion(b)
 	switch d, _ := r.buffer.Device.(*gpu.Device); {
 	case !r.buffer.Given:
 		return nil, refuse(op, "pass a buffer, even an empty one", "the buffer is the zero Buffer")
@@ -64,13 +69,15 @@ func (e *Endpoint) register(op string, b tutti.Buffer, explicit bool) (*Region, 
 			return nil, err
 		}
 	}
+	if a := allocationOf(&b); a != nil {
+		return a.admit(op, r)
+	}
 	return e.add(r, explicit && !r.onGPU() && e.HugePages)
 }
 
-func (e *Endpoint) newRegion(b tutti.Buffer) *Region {
-	inner := core.Unwrap.Buffer(b)
+func (e *Endpoint) newRegion(b call.Buffer) *Region {
 	return &Region{
-		e: e, public: b, buffer: inner, address: inner.Start(), nbytes: uint64(inner.Bytes()), released: make(chan struct{}),
+		e: e, buffer: b, address: b.Start(), nbytes: uint64(b.Bytes()), released: make(chan struct{}),
 		grants: map[*grant]bool{}, holders: map[*Conn]bool{},
 	}
 }
@@ -110,10 +117,7 @@ func (r *Region) pinFor(c *Conn) {
 
 func (r *Region) isPinnable() bool { return !r.onGPU() && r.nbytes > 0 }
 
-// Buffer returns the region's memory.
-func (r *Region) Buffer() tutti.Buffer { return r.public }
-
-// Len returns its bytes.
+// Len returns the region's bytes.
 func (r *Region) Len() int { return int(r.nbytes) }
 
 func (r *Region) onGPU() bool { return r.buffer.Device != nil && r.nbytes > 0 }
@@ -124,8 +128,17 @@ func refuseNilRegion(op string) error {
 	return refuse(op, "use one from Register or AllocHost", "the region is nil or zero")
 }
 
-// allocated reports whether it is from AllocHost.
-func (r *Region) allocated() bool { return r.export != nil && r.export.segments == nil }
+// checkWritable is put off until a write is due, since it dirties pages. Only ordinary host memory can fail it.
+func (r *Region) checkWritable(op string) error {
+	if r.writable.Load() {
+		return nil
+	}
+	if r.export == nil && r.buffer.Loan == nil && !blocks.Writable(r.address, r.nbytes) {
+		return refuse(op, "only read it, or map it for writing", "the memory is mapped read-only, or not at all")
+	}
+	r.writable.Store(true)
+	return nil
+}
 
 // errFreed is found by ids, since the addresses may be another allocation's by now.
 var errFreed = errors.New("its GPU memory was freed while it was registered")
@@ -174,6 +187,9 @@ func (r *Region) finish(unused <-chan struct{}, grants []*grant) {
 		r.unexport()
 	} else if r.nbytes > 0 {
 		debuglog.Latest().Deregister(r.block())
+	}
+	if a := allocationOf(&r.buffer); a != nil {
+		defer a.forget(r)
 	}
 	r.e.mu.Lock()
 	defer r.e.mu.Unlock()

@@ -262,7 +262,7 @@ func (c *Conn) guard(ctx context.Context) (over func()) {
 			case <-time.After(stallLimit):
 			}
 		}
-		_ = c.end(c.peerError(fmt.Errorf("did not answer, so the connection was ended to give up a call (%w)", ctx.Err())))
+		_ = c.end(c.peerError(fmt.Errorf("did not answer, so the connection was ended to give up a call (%w)", whyEnded(ctx))))
 	})
 	return func() { stop(); close(done) }
 }

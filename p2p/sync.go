@@ -2,6 +2,7 @@ package p2p
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -88,6 +89,17 @@ func (m *mailbox[T]) take(ctx context.Context, ended <-chan struct{}) (item T, o
 		case <-ended:
 			return item, false
 		}
+	}
+}
+
+// remove drops the first item that matches. It shifts those before, since old items are the likeliest to go.
+func (m *mailbox[T]) remove(matches func(T) bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if i := slices.IndexFunc(m.items, matches); i >= 0 {
+		copy(m.items[1:], m.items[:i])
+		clear(m.items[:1])
+		m.items = m.items[1:]
 	}
 }
 

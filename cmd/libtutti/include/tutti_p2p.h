@@ -64,7 +64,8 @@ tutti_status tutti_p2p_notification(tutti_p2p_endpoint *endpoint, int64_t timeou
 
 /* ---- Regions and tokens ---- */
 
-/* The memory must stay allocated until tutti_p2p_close of the region or of its endpoint has succeeded. */
+/* The memory must stay allocated until tutti_p2p_close of the region or of its endpoint has succeeded.
+ * That of a window or a lease is refused, here and in a send or receive. */
 tutti_status tutti_p2p_register(tutti_p2p_endpoint *endpoint, const tutti_buffer *buffer, tutti_p2p_region **region);
 
 /* Makes a region of zeroed host memory, which peers on this host map. data is valid until tutti_p2p_free(region). */

@@ -4,6 +4,7 @@ package hostcopy
 import (
 	"cmp"
 	"runtime"
+	"runtime/debug"
 	"sync"
 
 	"github.com/tutti/tutti/internal/simd"
@@ -63,6 +64,11 @@ func (c Copy) chunk(dst, src *blocks.Cursor, nbytes uint64, streaming bool) erro
 	case c.PID != 0:
 		return acrossProcesses(c.PID, false, dst, src, nbytes)
 	}
+	return c.withinProcess(dst, src, nbytes, streaming)
+}
+
+func (c Copy) withinProcess(dst, src *blocks.Cursor, nbytes uint64, streaming bool) (err error) {
+	defer blocks.CatchFault(debug.SetPanicOnFault(true), &err)
 	for nbytes > 0 {
 		to, from, n := blocks.Pair(dst, src, nbytes)
 		if nbytes -= n; streaming {

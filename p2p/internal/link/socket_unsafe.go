@@ -3,14 +3,17 @@ package link
 import (
 	"io"
 	"os"
+	"runtime/debug"
 	"syscall"
 	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/tutti/tutti/internal/transport/gate"
 	"github.com/tutti/tutti/internal/transport/shm"
 	"github.com/tutti/tutti/internal/transport/tcp"
+	"github.com/tutti/tutti/p2p/internal/blocks"
 )
 
 const (
@@ -51,6 +54,7 @@ func (k *Link) useSocket(fd int) error {
 		_, _ = unix.Close(fd), unix.Close(ended)
 		return err
 	}
+	gate.CloseAtFork(fd)
 	k.stream = s
 	return nil
 }
@@ -88,7 +92,10 @@ func (s *socket) send(buffers [][]byte) (rest [][]byte, errno unix.Errno) {
 
 func (s *socket) read(buffers [][]byte) error {
 	for buffers = advance(buffers, 0); len(buffers) > 0 && len(s.ahead) > 0; {
-		n := copy(buffers[0], s.ahead)
+		n, err := copyOrFail(buffers[0], s.ahead)
+		if err != nil {
+			return err
+		}
 		s.link.read.Add(uint64(n))
 		buffers, s.ahead = advance(buffers, n), s.ahead[n:]
 	}
@@ -114,6 +121,12 @@ func (s *socket) read(buffers [][]byte) error {
 		}
 	}
 	return nil
+}
+
+// copyOrFail fails as the system call would, so that a peer's write to memory that is read-only or gone cannot end this process.
+func copyOrFail(dst, src []byte) (n int, err error) {
+	defer blocks.CatchFault(debug.SetPanicOnFault(true), &err)
+	return copy(dst, src), nil
 }
 
 // await returns when fd may be ready, or the link has ended.

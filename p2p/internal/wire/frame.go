@@ -22,6 +22,7 @@ const (
 	Unmap
 	Offer
 	Taken
+	Withdraw // an offer
 	kinds
 )
 
