@@ -3,14 +3,18 @@
 import contextlib
 import gc
 import importlib
+import math
+import mmap
 import multiprocessing
 import os
 import pickle
 import signal
+import socket
 import subprocess
 import sys
 import threading
 import weakref
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -65,6 +69,7 @@ def test_whole_ranges_strides_and_lists(owner, user, conn, request):
     theirs, mine = counting(16), user.register(torch.zeros(8, dtype=torch.uint8))
     token = pickle.loads(pickle.dumps(owner.register(theirs[2:]).advertise(2, 8, writable=True)))
     assert (token.nbytes, token.writable) == (8, True)
+    assert len({token, p2p.Token(bytes(token)), mine.advertise(), bytes(token)}) == 3
     assert conn.path.kind == conn.path_to(token).kind == request.node.callspec.id
     assert (conn.peer.name, conn.peer.pid, conn.peer.device) == ("owner", os.getpid(), owner.identity)
     assert (owner.identity == user.identity) == (conn.path.kind != "tcp")
@@ -95,7 +100,9 @@ def test_prepared_blocks(owner, user, conn, kind):
         with pytest.raises(ValueError, match=f"block {outside}, at position 1"):
             pools.read(numbers(1, 0), numbers(1, outside))
     assert mine.tensor[1].tolist() == [0, 0]
-    pools.close()
+    with pools as entered:
+        entered.read(b"\1", b"\1")
+    assert mine.tensor[1].tolist() == [2, 3]
     with pytest.raises(p2p.ClosedError):
         pools.read([0], [0])
 
@@ -119,20 +126,122 @@ def test_refusals_change_nothing(owner, user, conn):
         (TypeError, "destination comes first", lambda: conn.read(token, mine)),
         (TypeError, "'notfiy'", lambda: conn.read(mine, token, notfiy=b"")),
         (TypeError, "expected bytes", lambda: conn.read(mine, token, notify="text")),
+        (TypeError, "expected bytes", lambda: conn.notify(None)),
+        (TypeError, r"got bytes; p2p.Token\(data\)", lambda: conn.read(mine, bytes(token))),
+        (TypeError, r"got bytes; p2p.Token\(data\)", lambda: conn.path_to(bytes(token))),
+        (TypeError, r"got bytes; p2p.Token\(data\)", lambda: owner.revoke(bytes(token))),
+        (ValueError, "Advertise: 0 bytes at offset 9 are out of bounds: the region has 4", lambda: mine.advertise(9)),
+        (TypeError, "seconds or a timedelta", lambda: conn.read(mine, token, timeout="1")),
+        (ValueError, "seconds or a timedelta", lambda: conn.read(mine, token, timeout=math.nan)),
+        (ValueError, "math.inf for no limit", lambda: p2p.Endpoint("cpu", timeout=0)),
         (p2p.TokenError, "revoked", lambda: conn.read(mine, revoked, notify=b"")),
         (p2p.ClosedError, "region", lambda: conn.read(closed, token)),
         (TimeoutError, "no peer", lambda: user.accept(0)),
-        (TimeoutError, "no notification", lambda: owner.notification(0.01)),
+        (TimeoutError, "no notification came within 0.01 s", lambda: owner.notification(timedelta(milliseconds=10))),
     ]:
         with pytest.raises(error, match=words):
             act()
     assert (theirs.tensor.tolist(), mine.tensor.tolist()) == ([0, 1, 2, 3], [0] * 4)
 
 
+def test_tensors_without_memory_of_their_own_are_refused(user, conn, owner):
+    freed, shrunk = torch.zeros(8, dtype=torch.int64), torch.zeros(8, dtype=torch.int64)
+    view = freed[4:]
+    freed.untyped_storage().resize_(0)
+    shrunk.untyped_storage().resize_(63)
+
+    class Wrapper(torch.Tensor):  # as DTensor is, whose import takes seconds
+        @classmethod
+        def __torch_dispatch__(cls, *_):
+            raise AssertionError
+
+    pools = conn.prepare(user.register(counting(4)), owner.register(counting(4)).advertise())
+    for act in user.register, conn.send, conn.recv, lambda numbers: pools.read(numbers, [0]):
+        for tensor in freed, view, shrunk:
+            with pytest.raises(ValueError, match="freed or shrunk"):
+                act(tensor)
+        with pytest.raises(TypeError, match=r"DTensor\.to_local"):
+            act(torch.Tensor._make_wrapper_subclass(Wrapper, (4,)))
+
+
+def test_windows_and_leases_are_refused(user, conn, monkeypatch):
+    tutti, dist = importlib.import_module("tutti"), torch.distributed
+
+    def refused(tensor, error, words):
+        for act in user.register, conn.send, lambda tensor: conn.recv(tensor, async_op=True).wait():
+            with pytest.raises(error, match=words):
+                act(tensor)
+
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        with tutti.Window(4, device="cpu") as window, tutti.Pool(limit=1 << 20, device="cpu") as pool:
+            refused(window.tensor[1:], ValueError, "the window made at .*test_p2p.py")
+            with pool.scope() as scope:
+                lease = scope.empty(4)
+                unguarded = torch.from_dlpack(lease)
+                refused(lease, ValueError, "the lease taken at .*test_p2p.py")
+                refused(unguarded, ValueError, "belongs to a window or a pool")
+            for tensor in lease, unguarded:
+                refused(tensor, tutti.LeaseError, "after its release")
+    finally:
+        dist.destroy_process_group()
+
+
+@pytest.mark.filterwarnings("ignore:The given buffer is not writable")
+def test_read_only_mapping_cannot_be_advertised_as_writable(owner):
+    region = owner.register(torch.frombuffer(mmap.mmap(-1, 8, prot=mmap.PROT_READ), dtype=torch.uint8))
+    assert region.advertise().nbytes == 8
+    with pytest.raises(ValueError, match="mapped read-only"):
+        region.advertise(writable=True)
+
+
+def test_endpoint_without_a_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    for device in "cuda", "cuda:0", 0:
+        with pytest.raises(p2p.DeviceError, match="but PyTorch"):
+            p2p.Endpoint(device)
+
+
+def test_endpoints_timeout_is_named():
+    brief = p2p.Endpoint("cpu", timeout=timedelta(milliseconds=20))
+    with p2p.Endpoint("cpu", timeout=math.inf) as patient:
+        patient.connect(brief.metadata)
+        with pytest.raises(TimeoutError, match="the endpoint's timeout of 20ms ran out"):
+            brief.accept(SECONDS).recv(counting(1))
+    brief.close(timedelta(seconds=SECONDS))
+
+
+def sockets():
+    found = set()
+    for path in Path("/proc/self/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            found.add(str(path.readlink()))
+    return {name for name in found if name.startswith("socket:")}
+
+
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_forked_child_keeps_no_socket_open(monkeypatch):
+    with socket.socket() as own:
+        before, others = sockets(), {f"socket:[{os.fstat(own.fileno()).st_ino}]"}
+        with p2p.Endpoint("cpu") as here:
+            monkeypatch.setenv("TUTTI_HOST_ID", "elsewhere")
+            with p2p.Endpoint("cpu") as there:
+                conn = there.connect(here.metadata)
+                here.accept(SECONDS)
+                assert (conn.path.kind, len(sockets() - before)) == ("tcp", 8)
+                if not (child := os.fork()):
+                    os._exit(0 if others <= sockets() <= before else 1)
+                assert os.waitpid(child, 0)[1] == 0
+                conn.notify(b"still works")
+                there.connect(here.metadata)
+
+
 def test_messages_timeouts_and_cancelling(owner, conn):
     other, into = owner.accept(SECONDS), torch.zeros(5, dtype=torch.uint8)
     with pytest.raises(TimeoutError, match="owner"):
-        conn.recv(into, timeout=0.01)
+        conn.recv(into, timeout=timedelta(milliseconds=10))
     cancelled = conn.recv(into, async_op=True)
     assert (cancelled.poll(), cancelled.wait(0.01)) == (False, False)
     cancelled.cancel()

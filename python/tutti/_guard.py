@@ -131,6 +131,13 @@ def plain(tensor: GuardedTensor, op: str = "an argument") -> Tensor:
         return tensor.as_subclass(Tensor)
 
 
+def check_storage(name: str, tensor: Tensor) -> None:
+    """Refuse a contiguous tensor that reaches past its storage, as FSDP's parameters do between their uses."""
+    nbytes = tensor.nbytes
+    if nbytes and tensor.untyped_storage().nbytes() < tensor.storage_offset() * tensor.itemsize + nbytes:
+        raise ValueError(f"tutti: the storage of {name} has been freed or shrunk")
+
+
 # These do not reach the memory, and debuggers and error messages ask for them.
 _HARMLESS = {
     *(getattr(Tensor, name).__get__ for name in ("shape", "dtype", "device", "ndim", "layout", "is_cuda", "is_sparse")),

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from tutti._guard import check_storage
 from tutti._library import Buffer, Memory, Type
+from tutti._plan import unwrap
 from tutti.p2p import _native
 from tutti.p2p._identity import Path, Peer, peer_of
-from tutti.p2p._memory import Local, Region, Remote, Side, Token, buffer_of
-from tutti.p2p._native import Handle, Operation
+from tutti.p2p._memory import Local, Region, Remote, Side, Token, buffer_of, span_of
+from tutti.p2p._native import Handle, Operation, Timeout
 from tutti.p2p._transfer import Options, Starter, Transfer
 
 if TYPE_CHECKING:
@@ -46,7 +48,7 @@ class Connection:
 
     def path_to(self, token: Token) -> Path:
         """Return the path that transfers really take to a token's memory, and set it up."""
-        return Path(**_native.describe(self._handle, token._span)["path"])
+        return Path(**_native.describe(self._handle, span_of(token))["path"])
 
     def read(self, dst: Local, src: Remote, **options: Unpack[Options]) -> Transfer:
         """Copy from the peer's memory. The sides have equally many bytes, and may be cut differently."""
@@ -61,7 +63,7 @@ class Connection:
         sides = here.span.fields() + there.span.fields()
         return self._starter.start(self._handle, operation, _device_of(here), options, here, sides=sides)
 
-    def prepare(self, local: Local, remote: Remote, *, timeout: float | None = None) -> Prepared:
+    def prepare(self, local: Local, remote: Remote, *, timeout: Timeout = None) -> Prepared:
         """Check two pools of blocks once. All have one size, and each side numbers its own from 0."""
         here, there, handle = Side(local, Region), Side(remote, Token), Handle()
         _native.call("prepare", self._handle, here.span, there.span, _native.millis(timeout), handle)
@@ -76,11 +78,14 @@ class Connection:
         return self._message(Operation.RECV, tensor, options)
 
     def _message(self, operation: Operation, tensor: torch.Tensor, options: Options) -> Transfer:
-        buffer, storage = buffer_of(tensor), tensor.untyped_storage()
+        buffer, tensor = buffer_of(tensor)
+        storage = tensor.untyped_storage()
         return self._starter.start(self._handle, operation, tensor.device, options, storage, buffer=buffer)
 
     def notify(self, message: bytes, **options: Unpack[Options]) -> Transfer:
         """Give the peer's endpoint up to 1 MiB. On a GPU it follows the current stream, but never other transfers."""
+        if message is None:  # which as a keyword means no notification
+            raise TypeError("tutti: p2p: expected bytes, but got NoneType")
         return self._starter.start(self._handle, Operation.WRITE, self._device, {**options, "notify": message}, ())
 
     def check(self) -> None:
@@ -126,6 +131,12 @@ class Prepared:
         """Wait for the transfers under way, and free what was prepared. Dropping it does so too, in the background."""
         _native.call("close", self._handle, -1)
 
+    def __enter__(self) -> Prepared:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
 
 def _device_of(side: Side[Region]) -> torch.device | None:
     """Return the GPU that a side is on, if any. Empty regions may lie anywhere."""
@@ -139,13 +150,15 @@ def _numbers(numbers: Numbers) -> tuple[Buffer, object]:
     """Return a buffer of block numbers, and what holds its memory."""
     if not isinstance(numbers, torch.Tensor):
         try:
-            held = array.array("q", numbers)
+            held = array.array("q", list(numbers) if isinstance(numbers, bytes | bytearray) else numbers)
         except OverflowError:
             raise ValueError("tutti: p2p: a block number is out of bounds") from None
         return (*held.buffer_info(), Type.INT64, Memory.HOST, 0), held
+    numbers = unwrap(numbers, "a list of block numbers")
     if not numbers.is_cpu or numbers.dtype not in _NUMBER_TYPES:
         raise ValueError(
             f"tutti: p2p: the block numbers are {numbers.dtype} on {numbers.device}; pass int32 or int64 on the CPU"
         )
     dense = numbers.contiguous()
+    check_storage("the block numbers", dense)
     return (dense.data_ptr(), dense.numel(), _NUMBER_TYPES[dense.dtype], Memory.HOST, 0), dense

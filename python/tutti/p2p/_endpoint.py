@@ -12,12 +12,13 @@ import torch
 
 from tutti import _device, _interrupt
 from tutti._library import BUFFER
+from tutti._values import duration
 from tutti.p2p import _native
 from tutti.p2p._connection import Connection
-from tutti.p2p._errors import Error
+from tutti.p2p._errors import DeviceError, Error
 from tutti.p2p._identity import Identity, peer_of
-from tutti.p2p._memory import Region, Token, buffer_of
-from tutti.p2p._native import Handle, Result, Span
+from tutti.p2p._memory import Region, Token, buffer_of, span_of
+from tutti.p2p._native import Handle, Result, Span, Timeout
 from tutti.p2p._transfer import Starter
 
 # Peers can write to the regions of an endpoint that the program has dropped.
@@ -44,22 +45,23 @@ class Endpoint:
         device: torch.device | str | int | None = None,
         *,
         name: str = "",
-        timeout: float | None = None,
+        timeout: Timeout = None,
         strict: bool = False,
     ) -> None:
         """Bind to device: by default the current GPU, or the CPU if there is none.
 
-        Peers and their errors know the endpoint by name. timeout is how many seconds a call waits for a live
-        peer, unless it has its own. strict makes a fall-back to a slower path an error, rather than a warning.
+        Peers and their errors know the endpoint by name. timeout is how long a call waits for a live peer, unless it
+        has its own: by default TUTTI_TIMEOUT, and for ever with math.inf. 0 is refused, since elsewhere it means both
+        a poll and no limit. strict makes a fall-back to a slower path an error, rather than a warning.
         """
-        self.device = _device.resolve(device)
+        self.device = _device.resolve(device, DeviceError)
         self._handle, self._starter, metadata = Handle(), Starter(), Result()
         self._storages: dict[int, object] = {}
         options = _native.Options(
             name=name.encode(),
             on_gpu=self.device.type == "cuda",
             device=self.device.index or 0,
-            timeout_ms=_native.limit(timeout),
+            timeout_ms=0 if timeout is None else _native.limit(duration("timeout", timeout)),
             interrupt=_interrupt.callback,
             interrupt_argument=_interrupt.waiter,
             strict=bool(strict),
@@ -69,9 +71,12 @@ class Endpoint:
         self.metadata, self.identity = bytes(metadata), peer_of(_native.describe(self._handle)["peer"]).device
 
     def register(self, tensor: torch.Tensor) -> Region:
-        """Make a contiguous tensor usable in transfers. It is on the CPU or on the endpoint's GPU."""
-        handle = Handle()
-        _native.call("register", self._handle, BUFFER.pack(*buffer_of(tensor)), handle)
+        """Make a contiguous tensor usable in transfers. It is on the CPU or on the endpoint's GPU.
+
+        The tensor of a window or a lease is refused. The storage must not be resized or freed while it is registered.
+        """
+        handle, (buffer, tensor) = Handle(), buffer_of(tensor)
+        _native.call("register", self._handle, BUFFER.pack(*buffer), handle)
         return Region(handle, tensor, self._storages)
 
     def alloc_host(self, shape: int | Sequence[int], dtype: torch.dtype = torch.uint8) -> Region:
@@ -85,41 +90,41 @@ class Endpoint:
         vars(memory)["handle"] = handle  # whose end unmaps it
         return Region(handle, torch.frombuffer(memory, dtype=dtype).view(tuple(shape)), self._storages)
 
-    def revoke(self, token: Token, timeout: float | None = None) -> None:
+    def revoke(self, token: Token, timeout: Timeout = None) -> None:
         """Withdraw a token, and wait until no byte moves through it. After a timeout, call it again."""
-        _native.call("revoke", self._handle, token._span, _native.millis(timeout))
+        _native.call("revoke", self._handle, span_of(token), _native.millis(timeout))
 
-    def connect(self, metadata: bytes, timeout: float | None = None) -> Connection:
+    def connect(self, metadata: bytes, timeout: Timeout = None) -> Connection:
         """Make a new connection. The peer need not accept it."""
         handle = Handle()
         _native.call("connect", self._handle, Span.of(metadata), _native.millis(timeout), handle)
         return Connection(handle, self._starter, self.device)
 
-    def accept(self, timeout: float | None = None) -> Connection:
+    def accept(self, timeout: Timeout = None) -> Connection:
         """Return the next connection that a peer has made, for transfers in the other direction and for messages."""
         handle = Handle()
         if not _native.call("accept", self._handle, _native.millis(timeout), handle):
-            raise TimeoutError(f"tutti: p2p: no peer connected within {timeout} s")
+            raise TimeoutError(f"tutti: p2p: no peer connected within {_native.millis(timeout) / 1000:g} s")
         return Connection(handle, self._starter, self.device)
 
-    def notification(self, timeout: float | None = None) -> Notification:
+    def notification(self, timeout: Timeout = None) -> Notification:
         """Wait for the next notification from any peer."""
         notification = self._take(timeout)
         if notification is None:
-            raise TimeoutError(f"tutti: p2p: no notification came within {timeout} s")
+            raise TimeoutError(f"tutti: p2p: no notification came within {_native.millis(timeout) / 1000:g} s")
         return notification
 
     def poll_notification(self) -> Notification | None:
         """Return the next notification, if one has come."""
         return self._take(0)
 
-    def _take(self, timeout: float | None) -> Notification | None:
+    def _take(self, timeout: Timeout) -> Notification | None:
         handle, message = Handle(), Result()
         if not _native.call("notification", self._handle, _native.millis(timeout), handle, message):
             return None
         return Notification(bytes(message), Connection(handle, self._starter, self.device))
 
-    def close(self, timeout: float | None = None) -> None:
+    def close(self, timeout: Timeout = None) -> None:
         """Close all connections and regions, and wait until no peer touches them. After a timeout, call it again."""
         _native.call("close", self._handle, _native.millis(timeout))
         self._storages.clear()

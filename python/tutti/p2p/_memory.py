@@ -8,11 +8,16 @@ from typing import Generic, TypeAlias, TypeVar
 import torch
 
 from tutti import _library
+from tutti._guard import GuardedTensor, check_storage
 from tutti._library import Memory, Type
+from tutti._plan import unwrap
 from tutti.p2p import _native
-from tutti.p2p._native import RANGE, Handle, Result, Span, int64
+from tutti.p2p._native import RANGE, Handle, Result, Span, Timeout, int64
 
 M = TypeVar("M", bound="_Memory")
+
+_REBUILD = "p2p.Token(data) makes one of its bytes"
+_BYTES = (bytes, bytearray, memoryview, str)
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,18 @@ class Token(_Memory):
     def __reduce__(self) -> tuple[type["Token"], tuple[bytes]]:
         return Token, (self._data,)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Token) and self._data == other._data
+
+    def __hash__(self) -> int:
+        return hash(self._data)
+
+
+def span_of(token: Token) -> Span:
+    if not isinstance(token, Token):
+        raise TypeError(f"tutti: p2p: expected a Token, but got {type(token).__name__}; {_REBUILD}")
+    return token._span
+
 
 class Region(_Memory):
     """A registered tensor. Its endpoint keeps the memory alive until one of the two is closed."""
@@ -82,11 +99,11 @@ class Region(_Memory):
             ready = torch.cuda.current_stream(self.tensor.device).record_event()
             while not ready.query():  # synchronize would hold off Ctrl-C
                 time.sleep(50e-6)
-        token, nbytes = Result(), self.nbytes - offset if nbytes is None else nbytes
+        token, nbytes = Result(), max(self.nbytes - offset, 0) if nbytes is None else nbytes
         _native.call("advertise", self._handle, int64(offset), int64(nbytes), bool(writable), token)
         return Token(bytes(token))
 
-    def close(self, timeout: float | None = None) -> None:
+    def close(self, timeout: Timeout = None) -> None:
         """Revoke the tokens, and wait until no transfer touches the tensor. After a timeout, call it again."""
         _native.call("close", self._handle, _native.millis(timeout))
         self._kept.pop(self._names[0], None)
@@ -108,12 +125,13 @@ class Side(Generic[M]):
     def __init__(self, parts: Local | Remote, kind: type[M]) -> None:
         self.memories: list[M] = []
         packed = []
-        for part in parts if isinstance(parts, Sequence) else (parts,):
+        for part in parts if isinstance(parts, Sequence) and not isinstance(parts, _BYTES) else (parts,):
             memory = part.memory if isinstance(part, Blocks) else part
             if not isinstance(memory, kind):
+                remedy = "the destination comes first, and a tensor must be registered"
                 raise TypeError(
                     f"tutti: p2p: expected a {kind.__name__} or blocks of one, but got {type(memory).__name__}; "
-                    "the destination comes first, and a tensor must be registered"
+                    f"{_REBUILD if kind is Token and isinstance(memory, _BYTES) else remedy}"
                 )
             self.memories.append(memory)
             blocks = part if isinstance(part, Blocks) else memory.range(0, memory.nbytes)
@@ -121,15 +139,27 @@ class Side(Generic[M]):
         self.span = Span.of(b"".join(packed), RANGE.size)
 
 
-def buffer_of(tensor: torch.Tensor) -> _library.Buffer:
-    """Describe a tensor's bytes. The library checks which GPU they are on."""
-    if not isinstance(tensor, torch.Tensor):
-        raise TypeError(f"tutti: p2p: expected a tensor, but got {type(tensor).__name__}")
+def buffer_of(tensor: torch.Tensor) -> tuple[_library.Buffer, torch.Tensor]:
+    """Describe a tensor's bytes, and return the tensor that has them. The library checks which GPU they are on."""
+    if type(tensor) is not torch.Tensor:
+        tensor = _unwrap(tensor)
     if not (tensor.is_cpu or tensor.is_cuda):
         raise ValueError(f"tutti: p2p: the tensor is on {tensor.device}; only cpu and cuda are supported")
-    if tensor.layout != torch.strided or not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
+    dense = tensor.layout == torch.strided and not tensor.is_nested
+    if not dense or not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
         raise ValueError(
             "tutti: p2p: the tensor is not plain and contiguous; register the one that it is a view of, and use strided"
         )
+    check_storage("the tensor", tensor)
     memory = Memory.GPU if tensor.is_cuda else Memory.HOST
-    return tensor.data_ptr(), tensor.nbytes, Type.UINT8, memory, tensor.device.index or 0
+    return (tensor.data_ptr(), tensor.nbytes, Type.UINT8, memory, tensor.device.index or 0), tensor
+
+
+def _unwrap(tensor: torch.Tensor) -> torch.Tensor:
+    plain = unwrap(tensor, "p2p")
+    if isinstance(tensor, GuardedTensor):  # the library refuses it too, but without its origin, and only at a wait
+        raise ValueError(
+            f"tutti: p2p: the tensor is of {tensor._term.name}, which could end while a peer uses it; "
+            "use a tensor of your own, such as a clone or one from alloc_host"
+        )
+    return plain

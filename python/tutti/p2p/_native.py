@@ -7,13 +7,18 @@ import math
 import operator
 import struct
 from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint64, c_void_p
+from datetime import timedelta
 from enum import IntEnum
-from typing import Any
+from typing import Any, TypeAlias
 
 from tutti import _library
+from tutti._errors import LeaseError
 from tutti._interrupt import waiter
 from tutti._library import BUFFER, Status
 from tutti.p2p import _errors
+
+Timeout: TypeAlias = float | timedelta | None
+"""A number is seconds."""
 
 
 class Operation(IntEnum):
@@ -101,6 +106,7 @@ _PARAMETERS: dict[str, list[type]] = {
 
 _ERRORS: dict[int, type[Exception]] = {
     Status.ERROR_ARGUMENT: ValueError,
+    Status.ERROR_LEASE: LeaseError,
     Status.ERROR_TIMEOUT: TimeoutError,
     Status.ERROR_PEER: _errors.PeerError,
     Status.ERROR_TOKEN: _errors.TokenError,
@@ -140,14 +146,20 @@ def describe(handle: Handle | None, token: Span | None = None) -> Any:
     return json.loads(bytes(text))
 
 
-def millis(seconds: float | None) -> int:
+def millis(timeout: Timeout) -> int:
     """Return a timeout_ms parameter. A time that has already run out counts as 0."""
-    return -1 if seconds is None else math.ceil(min(max(seconds, 0) * 1000, 2**62))
+    if timeout is None:
+        return -1
+    seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+    try:
+        return math.ceil(min(max(seconds, 0) * 1000, 2**62))
+    except (TypeError, ValueError) as error:  # the second is for NaN
+        raise type(error)(f"tutti: p2p: timeout is {timeout!r}; give seconds or a timedelta") from None
 
 
-def limit(seconds: float | None) -> int:
+def limit(timeout: Timeout) -> int:
     """Return a timeout_ms field, whose 0 is the default."""
-    return 0 if seconds is None else max(millis(seconds), 1)
+    return 0 if timeout is None else max(millis(timeout), 1)
 
 
 def int64(number: int) -> int:

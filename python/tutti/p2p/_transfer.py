@@ -7,7 +7,7 @@ import torch
 
 from tutti._library import UNUSED, Buffer, Status
 from tutti.p2p import _native
-from tutti.p2p._native import CALL, Handle, Operation, Span
+from tutti.p2p._native import CALL, Handle, Operation, Span, Timeout
 
 
 class Options(TypedDict, total=False):
@@ -15,8 +15,8 @@ class Options(TypedDict, total=False):
 
     async_op: bool
     """Return at once, rather than at the end."""
-    timeout: float | None
-    """Seconds after which the transfer ends with a TimeoutError."""
+    timeout: Timeout
+    """The time after which the transfer ends with a TimeoutError."""
     notify: bytes | None
     """A notification that the peer gets once all the data is in place."""
     after: torch.cuda.Stream | bool
@@ -34,7 +34,7 @@ class Transfer:
         """What it has moved, once poll or wait has returned True."""
         return self._moved.value
 
-    def wait(self, timeout: float | None = None) -> bool:
+    def wait(self, timeout: Timeout = None) -> bool:
         """Return True once it has succeeded, or raise its error. It goes on after False, and after Ctrl-C."""
         done = _native.call("wait", self._handle, _native.millis(timeout), self._moved)
         if done:
