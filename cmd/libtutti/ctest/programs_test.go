@@ -15,6 +15,11 @@ func TestTheOwnInterfaceOnTheHost(t *testing.T) {
 	run(t, []string{"TEST_DEADLOCK=1"}, compile(t, "testdata/host.c", linking(built(t, dist.LibraryFile))))
 }
 
+func TestAForkedChildDoesNotHideADeath(t *testing.T) {
+	apart := []string{"TUTTI_HOST_ID=%r", "TUTTI_INTERFACE=lo", "TUTTI_HEARTBEAT_TIMEOUT=1h"}
+	run(t, apart, compile(t, "testdata/orphan.c", linking(built(t, dist.LibraryFile))))
+}
+
 func TestTheDropInWithoutAGPU(t *testing.T) {
 	program := compile(t, "testdata/without_gpu.c", ncclHeaders(t), linking(built(t, dist.DropInFile)))
 	run(t, []string{"CUDA_VISIBLE_DEVICES="}, program)

@@ -107,6 +107,7 @@ func (g *Gate) connect(ctx context.Context, to netip.AddrPort) (*net.TCPConn, er
 	var errno syscall.Errno
 	switch {
 	case err == nil:
+		KeepFromChildren(conn)
 		return conn, nil
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return nil, ErrRefused

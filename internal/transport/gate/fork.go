@@ -6,12 +6,9 @@ import "syscall"
 // hide this process's death from other hosts. The C library sets it: a Go program forks only to exec.
 var CloseAtFork = func(int) {}
 
-// KeepFromChildren is CloseAtFork for a socket of package net.
+// KeepFromChildren is CloseAtFork for a socket of package net. A gate does it to all of its own.
 func KeepFromChildren(socket syscall.Conn) {
 	if raw, err := socket.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { CloseAtFork(int(fd)) }) // it fails only if the socket is closed
 	}
 }
-
-// KeepFromChildren does so for the gate's listener.
-func (g *Gate) KeepFromChildren() { KeepFromChildren(g.listener) }

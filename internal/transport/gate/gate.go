@@ -79,6 +79,7 @@ func Listen(on Interface) (*Gate, error) {
 		handlers: map[Service]func(int, *net.TCPConn){},
 		seen:     map[nonce]bool{},
 	}
+	KeepFromChildren(g.listener)
 	g.life, g.end = context.WithCancel(context.Background())
 	return g, nil
 }
@@ -119,6 +120,7 @@ func (g *Gate) accept() {
 			sleep(g.life, acceptPause)
 			continue
 		}
+		KeepFromChildren(conn)
 		g.seat(conn)
 		g.workers.Go(func() { g.admit(conn) })
 	}

@@ -86,7 +86,6 @@ func (l *Listener) listenOnNetwork() (err error) {
 	if l.gate, err = gate.Listen(l.on); err != nil {
 		return err
 	}
-	l.gate.KeepFromChildren()
 	l.address.TCP = l.gate.Address()
 	l.gate.Handle(lifelineService, func(_ int, conn *net.TCPConn) { l.workers.Go(func() { l.admit(conn) }) })
 	l.gate.Handle(streamService, func(_ int, conn *net.TCPConn) { l.workers.Go(func() { l.redeem(conn) }) })
