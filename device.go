@@ -78,7 +78,11 @@ func (d *Device) WrapStream(handle uintptr) (*Stream, error) {
 
 // Copy copies between buffers of the same type and length, each on the host or on a GPU, and returns
 // when it is done. It does not wait for work on any stream; [Stream.Copy] does.
-func Copy(dst, src Buffer) error { return gpu.Copy(dst.buffer, src.buffer) }
+func Copy(dst, src Buffer) error {
+	dst.buffer.FindLoan()
+	src.buffer.FindLoan()
+	return gpu.Copy(dst.buffer, src.buffer)
+}
 
 // A Registration keeps a buffer ready for calls.
 type Registration struct {

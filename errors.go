@@ -25,7 +25,7 @@ type (
 	Wait = fault.Wait
 
 	// A TimeoutError reports that Rank stopped waiting for the Awaited ranks after Waited. If its
-	// context ended, [errors.Is] finds the context's error there.
+	// context ended, [errors.Is] finds the context's error there. In package p2p, Rank is -1.
 	TimeoutError = fault.TimeoutError
 
 	// An ArgumentError reports a call or setting that was refused before any data moved, with the
@@ -45,7 +45,8 @@ type (
 )
 
 var (
-	// ErrClosed is returned by calls on a communicator that this rank has closed.
+	// ErrClosed is returned by calls on a communicator that this rank has closed. The errors for closed objects
+	// of the other packages match it too.
 	ErrClosed = fault.ErrClosed
 	// ErrAborted is returned by calls on a communicator that this rank has aborted.
 	ErrAborted = fault.ErrAborted

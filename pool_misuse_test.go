@@ -51,6 +51,7 @@ func TestMisusedLeasesNameTheirOrigin(t *testing.T) {
 			raw = must(r.dev.Wrap(address, tutti.TypeInt32, 4))(r)
 		}
 		failsWith[*tutti.LeaseError](r, r.AllReduce(r.ctx, raw, raw, tutti.Sum), "used after its release")
+		failsWith[*tutti.LeaseError](r, tutti.Copy(raw.Slice(0, 2), other), "used after its release")
 		r.ok(r.Barrier(r.ctx))
 	})
 }

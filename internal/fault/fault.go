@@ -94,7 +94,7 @@ func (e *DeadlockError) Error() string {
 // A TimeoutError reports that a rank stopped waiting for others: its timeout or its context's
 // deadline passed, or its context was cancelled.
 type TimeoutError struct {
-	Rank    int // the rank that stopped waiting
+	Rank    int // the rank that stopped waiting; -1 outside a communicator
 	Op      string
 	Awaited []int
 	Waited  time.Duration
@@ -102,7 +102,10 @@ type TimeoutError struct {
 }
 
 func (e *TimeoutError) Error() string {
-	problem := fmt.Sprintf("rank %d gave up after %v", e.Rank, e.Waited.Round(time.Millisecond))
+	problem := fmt.Sprint("gave up after ", e.Waited.Round(time.Millisecond))
+	if e.Rank >= 0 {
+		problem = fmt.Sprintf("rank %d %s", e.Rank, problem)
+	}
 	remedy := "allow more time with TUTTI_TIMEOUT or the program's own timeout"
 	if len(e.Awaited) > 0 {
 		problem += " waiting for " + Ranks(e.Awaited)

@@ -143,7 +143,7 @@ func (d *Device) ownAt(addr uint64) *ownAllocation {
 // Free frees what Alloc returned, after the engines have let go of it.
 func (d *Device) Free(b call.Buffer) error {
 	if b.Loan != nil {
-		return refused("Free", "close the window, or release the lease", "the buffer belongs to a window or a pool")
+		return refused("Free", "close or release that instead", "the buffer belongs to a window, a lease or a region")
 	}
 	if b.Device == call.Device(d) && b.Addr == 0 {
 		return nil

@@ -6,6 +6,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from tutti._guard import check_storage
 from tutti._library import Buffer, Memory
 from tutti._plan import TYPES, unwrap
 
@@ -48,10 +49,8 @@ class Buffers:
             )
         if tensor.requires_grad and torch.is_grad_enabled():
             raise ValueError(f"tutti: {name} requires a gradient, but this call has none; use torch.no_grad()")
-        count = tensor.numel()
-        if count and tensor.untyped_storage().nbytes() < (tensor.storage_offset() + count) * dtype.itemsize:
-            raise ValueError(f"tutti: the storage of {name} has been freed or shrunk")
-        return tensor.data_ptr(), count, ELEMENTS[dtype], self._memory, self._ordinal
+        check_storage(name, tensor)
+        return tensor.data_ptr(), tensor.numel(), ELEMENTS[dtype], self._memory, self._ordinal
 
 
 def _fits(shape: torch.Size, dims: Dims) -> bool:
