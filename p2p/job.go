@@ -71,7 +71,7 @@ func (j *job) resolve(op string, local *list[Region], remote *list[Token]) (err 
 			return refuse(op, "make a transfer of each", "the tokens are partly of the host and partly of the GPU")
 		}
 	}
-	j.regions, j.local.Runs, j.remote.Runs = local.memories, local.runs, remote.runs
+	j.regions, j.local.Runs, j.local.Picks, j.remote.Runs, j.remote.Picks = local.memories, local.runs, local.picks, remote.runs, remote.picks
 	j.leases, err = j.conn.lease(j.ctx, remote.memories, j.leases)
 	return err
 }

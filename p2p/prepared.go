@@ -32,11 +32,12 @@ func (c *Conn) Prepare(ctx context.Context, local Local, remote Remote) (*Prepar
 	const op, mostBlocks = "Prepare", 1 << 31
 	j := c.newJob(ctx, false)
 	defer j.finish()
-	if err := j.resolve(op, local.view(&j.localRoom), remote.view(&j.remoteRoom)); err != nil {
+	here, there := local.view(&j.localRoom), remote.view(&j.remoteRoom)
+	if err := j.resolve(op, here, there); err != nil {
 		return nil, err
 	}
 	p := &Prepared{conn: c, regions: slices.Clone(j.regions), leases: slices.Clone(j.leases)}
-	p.local.Runs, p.remote.Runs = slices.Clone(j.local.Runs), slices.Clone(j.remote.Runs)
+	p.local.Runs, p.remote.Runs = slices.Clone(here.ownRuns()), slices.Clone(there.ownRuns())
 	for _, side := range []*blocks.Side{&p.local, &p.remote} {
 		if n := side.Blocks(); n == 0 || n > mostBlocks {
 			return nil, refuse(op, fmt.Sprintf("give it 1 to %d", mostBlocks), "a side has %d blocks", n)

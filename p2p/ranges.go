@@ -5,7 +5,6 @@ import (
 	"math/bits"
 
 	"github.com/tutti/tutti/p2p/internal/blocks"
-	"github.com/tutti/tutti/p2p/internal/wire"
 )
 
 // Local is blocks of this endpoint's regions, as one side of a transfer. The two sides must have equally
@@ -25,6 +24,7 @@ type ranges[M any] struct {
 type list[M any] struct {
 	memories []*M
 	runs     []blocks.Run
+	picks    []int32 // if not nil, the side is only these blocks of the runs
 	nbytes   uint64
 	err      error
 }
@@ -97,57 +97,6 @@ func setRun(run *blocks.Run, within string, limit uint64, offset, nbytes, stride
 		run.Count = 0
 	}
 	return nil
-}
-
-// Concat returns the blocks of several parts, in order, for a vectored transfer. The parts may lie in
-// different regions, or tokens of one peer, but all on the host or all on the GPU.
-func Concat[T Local | Remote](parts ...T) (all T) {
-	switch parts := any(parts).(type) {
-	case []Local:
-		any(&all).(*Local).more = concat(len(parts), func(i int) *ranges[Region] { return &parts[i].ranges })
-	case []Remote:
-		any(&all).(*Remote).more = concat(len(parts), func(i int) *ranges[Token] { return &parts[i].ranges })
-	}
-	return all
-}
-
-func concat[M any](parts int, part func(int) *ranges[M]) *list[M] {
-	all, numbers, blocksSoFar := &list[M]{}, map[*M]uint32{}, uint64(0)
-	runs := make([]blocks.Run, 0, parts)
-	var latest *M // neighbours mostly share their memory
-	var number uint32
-	add := func(memory *M, run *blocks.Run) {
-		if memory != latest {
-			var known bool
-			if number, known = numbers[memory]; !known {
-				number = uint32(len(all.memories))
-				numbers[memory], all.memories = number, append(all.memories, memory)
-			}
-			latest = memory
-		}
-		// A run is changed in its new place, since a copy of one that was just changed stalls on those stores.
-		runs = append(runs, *run)
-		added := &runs[len(runs)-1]
-		added.Memory, added.First, blocksSoFar = number, blocksSoFar, blocksSoFar+run.Count
-		all.nbytes += run.Bytes * run.Count
-	}
-	for i := range parts {
-		switch p := part(i); {
-		case p.more != nil && p.more.err != nil:
-			return &list[M]{err: p.more.err}
-		case p.more != nil:
-			for k := range p.more.runs {
-				add(p.more.memories[p.more.runs[k].Memory], &p.more.runs[k])
-			}
-		case p.run.Count > 0:
-			add(p.memory, &p.run)
-		}
-		if all.nbytes > wire.MaxBytes || len(all.memories) > wire.MaxGrants {
-			return &list[M]{err: refuse("Concat", "make several transfers", "a side has at most %d bytes in %d regions or tokens", wire.MaxBytes, wire.MaxGrants)}
-		}
-	}
-	all.runs = runs
-	return all
 }
 
 // listRoom is where a single run becomes a list.

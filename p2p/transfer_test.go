@@ -41,6 +41,9 @@ func join[T p2p.Local | p2p.Remote](parts []T) T {
 	if len(parts) == 1 {
 		return parts[0]
 	}
+	if n := len(parts); n%3 == 0 {
+		return p2p.Concat(p2p.Concat(parts[:n/2]...), p2p.Concat(parts[n/2:]...))
+	}
 	return p2p.Concat(parts...)
 }
 
@@ -80,6 +83,21 @@ func scatter(rng *rand.Rand, nbytes, count, most int) (parts []part) {
 	return parts
 }
 
+// paged is scatter as a cache does it: single blocks, on a grid in each memory but for an odd one now and then.
+func paged(rng *rand.Rand, nbytes, count int) (parts []part) {
+	ends := [2]int{rng.IntN(99), 16 * rng.IntN(9)}
+	for i := range count {
+		memory := rng.IntN(2)
+		if i == count-1 && rng.IntN(4) == 0 {
+			ends[memory]++
+		}
+		parts = append(parts, part{memory, ends[memory], nbytes, 0, 1})
+		ends[memory] += nbytes
+	}
+	rng.Shuffle(len(parts), func(i, j int) { parts[i], parts[j] = parts[j], parts[i] })
+	return parts
+}
+
 func pickBlocks(rng *rand.Rand, all [][]byte, count int) (numbers []int32, picked [][]byte) {
 	for _, i := range rng.Perm(len(all))[:count] {
 		numbers, picked = append(numbers, int32(i)), append(picked, all[i])
@@ -93,6 +111,11 @@ func (p *party) randomTransfer(rng *rand.Rand, remote, local *side, nbytes int) 
 	count := max(min(nbytes/(size+32), pick(rng, 1, 3, 70, 5000)), 1)
 	writes, async, prepared := rng.IntN(2) == 0, rng.IntN(2) == 0, rng.IntN(3) == 0
 	there, here := scatter(rng, size, count, pick(rng, 1, 2, 100)), scatter(rng, size, count, pick(rng, 1, 2, 100))
+	for _, parts := range []*[]part{&there, &here} {
+		if rng.IntN(3) == 0 {
+			*parts = paged(rng, size, count)
+		}
+	}
 	if !prepared && rng.IntN(3) == 0 { // the sides may be cut differently
 		cut := rng.IntN(size*count + 1)
 		here = []part{{1, 3, cut, cut, 1}, {0, 16, size*count - cut, 0, 1}}

@@ -34,8 +34,8 @@ func (s *Side) Blocks() uint64 {
 	return last.First + last.Count
 }
 
-// block takes a number past the end as the last, in case its list changes after it was checked.
-func (s *Side) block(number uint64) Piece {
+// Block takes a number past the end as the last, in case its list changes after it was checked.
+func (s *Side) Block(number uint64) Piece {
 	number = min(number, s.Blocks()-1)
 	i := min(int(uint32(number)/uint32(s.Runs[0].Count)), len(s.Runs)-1) // runs are mostly alike
 	if r := &s.Runs[i]; number-r.First >= r.Count {
@@ -71,7 +71,7 @@ func (c *Cursor) fetch() Piece {
 	switch {
 	case s.Picks != nil && c.block < uint64(len(s.Picks)):
 		c.block++
-		return s.block(uint64(uint32(s.Picks[c.block-1])))
+		return s.Block(uint64(uint32(s.Picks[c.block-1])))
 	case s.Picks != nil || c.run == len(s.Runs):
 		return Piece{}
 	}
