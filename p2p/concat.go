@@ -62,7 +62,6 @@ func concat[M any](parts int, part func(int) *ranges[M], sizeOf func(*M) uint64)
 	return all
 }
 
-
 // Fewer parts than leastPicks take too little memory to matter.
 const leastPicks = 16
 
