@@ -164,6 +164,7 @@ func (l lender) capture(s *tutti.Stream, f func(tutti.Scope) error) *tutti.Graph
 
 func TestAGraphOnAnotherStreamOwnsTheLeasesThatItUses(t *testing.T) {
 	each(t, engineWorlds, 2, func(r *rank) {
+		r.warmUp() // nothing else here waits for the engine, and one that is slow to start would outlast Close
 		l, other, ones := r.lender(1<<20), r.stream(), r.filled(1)
 		s := l.begin()
 		reduced, copied, filled := l.take(s, page).Buffer(), l.take(s, page).Buffer(), l.take(s, page).Buffer()
