@@ -94,13 +94,15 @@ func (m *mailbox[T]) take(ctx context.Context, ended <-chan struct{}) (item T, o
 
 // remove drops the first item that matches. It shifts those before, since old items are the likeliest to go.
 func (m *mailbox[T]) remove(matches func(T) bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if i := slices.IndexFunc(m.items, matches); i >= 0 {
-		copy(m.items[1:], m.items[:i])
-		clear(m.items[:1])
-		m.items = m.items[1:]
-	}
+	m.edit(func(items []T) []T {
+		i := slices.IndexFunc(items, matches)
+		if i < 0 {
+			return items
+		}
+		copy(items[1:], items[:i])
+		clear(items[:1])
+		return items[1:]
+	})
 }
 
 func (m *mailbox[T]) edit(change func([]T) []T) {

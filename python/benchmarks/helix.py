@@ -115,9 +115,12 @@ class Contest:
     def print_ratios(self) -> None:
         medians = {name: statistics.median(rounds) for name, rounds in self.micros.items()}
         rows = [["", "measured", "target", ""]]
+
+        def fastest(prefix: str) -> str | None:
+            return min((name for name in medians if name.startswith(prefix)), key=medians.__getitem__, default=None)
+
         if ours := medians.get(ONE_RANK):
-            if peers := [name for name in medians if name.startswith("pytorch")]:
-                best = min(peers, key=medians.__getitem__)
+            if best := fastest("pytorch"):
                 rows.append(self.ratio("gqa", f"speed of 1 rank, over {best}", medians[best] / ours))
             sharded = [name for name in medians if name.startswith(f"tutti, {SHARDS} ranks")]
             for name in sharded:  # the first has the default medium
@@ -128,9 +131,8 @@ class Contest:
         if self.copy_rate:
             label = f"MLA's rate, over the copy rate of {self.copy_rate:,.0f} GB/s"
             rows.append(self.ratio("mla", label, self.mla_rate / self.copy_rate))
-        if peers := [name for name in medians if name.startswith(WIDE) and f"tutti, {WIDE}" in medians]:
-            best = min(peers, key=medians.__getitem__)
-            rows.append(self.ratio("wide", f"speed over {best}", medians[best] / medians[f"tutti, {WIDE}"]))
+        if (ours := medians.get(f"tutti, {WIDE}")) and (best := fastest(WIDE)):
+            rows.append(self.ratio("wide", f"speed over {best}", medians[best] / ours))
         harness.print_table(rows)
 
 

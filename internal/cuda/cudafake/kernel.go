@@ -47,15 +47,14 @@ func (c *context) Function(module cuda.Module, name string) (cuda.Function, erro
 }
 
 func (c *context) AllowShared(f cuda.Function, nbytes uint32) error {
-	_, err := query(c, func() (none struct{}, err error) {
+	return c.call(func() error {
 		kernel, ok := c.functions[f]
 		if !ok || nbytes > maxSharedBytes {
-			return none, refuse(cuda.ErrInvalidValue, "function %#x cannot have %d bytes of shared memory", f, nbytes)
+			return refuse(cuda.ErrInvalidValue, "function %#x cannot have %d bytes of shared memory", f, nbytes)
 		}
 		kernel.sharedBytes = nbytes
-		return none, nil
+		return nil
 	})
-	return err
 }
 
 func (c *context) Launch(handle cuda.Stream, f cuda.Function, shape cuda.Launch, params []uint64) error {

@@ -66,7 +66,7 @@ func stepOf(text []byte) int {
 // troubles are the sure signs of failure in its log, in order.
 func (q *inquest) handled(f *finding, troubles []*finding) (why string) {
 	exit := q.exits[f.voice.subject()] && f.voice.global != none // buffered output may make it seem outlived
-	after, _ := slices.BinarySearchFunc(troubles, f.line, func(t *finding, line int) int { return t.line - line })
+	next := firstFrom(troubles, f.line)
 	switch {
 	case f.inThread && f.signature == exception:
 		return "it ended only a thread"
@@ -74,7 +74,7 @@ func (q *inquest) handled(f *finding, troubles []*finding) (why string) {
 		return "the job went on"
 	case f.signature != exception || f.voice.global != none || !q.timedOut || q.unexplainedExit:
 		return ""
-	case after == len(troubles) || troubles[after].isTimeout():
+	case next == nil || next.isTimeout():
 		// Any rank may have printed it. Had it ended one, a launcher or a peer would have noticed first.
 		return "it names no rank, and no process is seen to end of it"
 	}
@@ -86,8 +86,17 @@ func (q *inquest) handled(f *finding, troubles []*finding) (why string) {
 func (q *inquest) nearTrouble(f *finding, troubles []*finding) bool {
 	const lastWords = 6
 	left := f.voice.log.lines.number - f.line
-	i, _ := slices.BinarySearchFunc(troubles, f.line-near, func(t *finding, line int) int { return t.line - line })
-	return (i < len(troubles) && troubles[i].line <= f.line+near) || (q.failed && left <= near) || (left <= lastWords && !q.allFinished())
+	first := firstFrom(troubles, f.line-near)
+	return (first != nil && first.line <= f.line+near) || (q.failed && left <= near) || (left <= lastWords && !q.allFinished())
+}
+
+// firstFrom returns the first of some ordered findings that is not before a line, or nil.
+func firstFrom(found []*finding, line int) *finding {
+	i, _ := slices.BinarySearchFunc(found, line, func(f *finding, line int) int { return f.line - line })
+	if i == len(found) {
+		return nil
+	}
+	return found[i]
 }
 
 // noteEndings records how processes ended, once their complaints are known.
