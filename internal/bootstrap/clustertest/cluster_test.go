@@ -70,6 +70,9 @@ func (c *cluster) check(err error) {
 }
 
 func (c *cluster) write(name, text string) string {
+	// A child that another test forks meanwhile would hold the file open for writing, and Linux runs no such file.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
 	path := filepath.Join(c.dir, name)
 	c.check(os.WriteFile(path, []byte(text), 0o700)) //nolint:gosec // some are scripts
 	return path
