@@ -4,7 +4,6 @@ import (
 	"context"
 	"io"
 
-	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/core"
 	"github.com/tutti/tutti/internal/gpu"
 )
@@ -25,9 +24,8 @@ type Comm struct {
 }
 
 func init() {
-	core.Unwrap.Comm = func(comm any) (*core.Comm, *gpu.Stream) { return comm.(*Comm).core, comm.(*Comm).stream }
-	core.Wrap.Comm = func(comm *core.Comm) any { return &Comm{core: comm} }
-	core.Unwrap.Buffer = func(buffer any) call.Buffer { return buffer.(Buffer).buffer }
+	core.Unwrap = func(comm any) (*core.Comm, *gpu.Stream) { return comm.(*Comm).core, comm.(*Comm).stream }
+	core.Wrap = func(comm *core.Comm) any { return &Comm{core: comm} }
 }
 
 // Rank returns this rank's number, from 0 to Size-1.

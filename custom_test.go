@@ -8,6 +8,7 @@ import (
 	"github.com/tutti/tutti/internal/core"
 	"github.com/tutti/tutti/internal/cuda"
 	"github.com/tutti/tutti/internal/gpu/work"
+	"github.com/tutti/tutti/internal/unwrap"
 )
 
 // passOn gives the next rank each rank's byte plus that rank's scalar. Thread i serves rank i.
@@ -35,11 +36,11 @@ func emulatePassOn(table []uint64, memory func(p cuda.Ptr, nbytes uint64, write 
 func TestAFeatureCanDefineAGPUOperation(t *testing.T) {
 	each(t, gpuWorlds, 3, func(r *rank) {
 		s, dst := r.stream(), zeros[uint8](r, 1)
-		comm, stream := core.Unwrap.Comm(r.On(s))
+		comm, stream := core.Unwrap(r.On(s))
 		run := func(op *work.Operation) error {
 			return comm.Do(r.ctx, stream, &call.Call{
 				Kind: call.Custom, Operation: op, Scalar: uint64(r.Rank()),
-				Dsts: []call.Buffer{core.Unwrap.Buffer(dst)}, Srcs: []call.Buffer{core.Unwrap.Buffer(place(r, uint8(10*r.Rank())))},
+				Dsts: []call.Buffer{unwrap.Buffer(dst)}, Srcs: []call.Buffer{unwrap.Buffer(place(r, uint8(10*r.Rank())))},
 			})
 		}
 		r.ok(run(passOn))

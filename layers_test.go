@@ -14,7 +14,7 @@ var layers = [][]string{
 	{"cmd", "examples"},
 	{"internal/launch", "internal/bench", "internal/dist", "internal/capi", "internal/nccl", "internal/ranktest",
 		"internal/doctor"},
-	{"sim", "ep", "p2p", "helix"},
+	{"sim", "ep", "p2p", "helix", "internal/unwrap"},
 	{"."},
 	{"internal/core", "internal/lease"},
 	{"internal/host", "internal/gpu", "internal/span"},

@@ -49,7 +49,7 @@ func TestAReplacementTakesTheLostRank(t *testing.T) {
 				r.Comm = must(r.Grow(r.ctx))(r)
 				equal(r, "the old communicator's error", small.Err(), tutti.ErrClosed)
 			}
-			inner, _ := core.Unwrap.Comm(r.Comm)
+			inner, _ := core.Unwrap(r.Comm)
 			equal(r, "whether the generation has risen", int(inner.Generation()) >= 2*(round+1), true)
 			r.Comm = must(r.Grow(r.ctx))(r) // which has nothing to do
 			r.consistsOfAllBut(3)

@@ -130,7 +130,7 @@ func TestShrinkFetchesTheOthersOutOfTheirCalls(t *testing.T) {
 			time.Sleep(20 * time.Millisecond)
 		}
 		r.shrink(3)
-		inner, _ := core.Unwrap.Comm(r.Comm)
+		inner, _ := core.Unwrap(r.Comm)
 		equal(r, "the generation", inner.Generation(), 1)
 	})
 }

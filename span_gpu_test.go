@@ -17,6 +17,7 @@ import (
 	"github.com/tutti/tutti/internal/cuda/cudafake"
 	"github.com/tutti/tutti/internal/dtype"
 	"github.com/tutti/tutti/internal/settings"
+	"github.com/tutti/tutti/internal/unwrap"
 )
 
 // In these worlds ranks 0, 2 and 3 share a host, and rank 1 has another.
@@ -151,11 +152,11 @@ func TestCallsOnTwoStreamsKeepOneOrderAcrossHosts(t *testing.T) {
 func TestAScalarOnTheGPUIsReadInStreamOrderAcrossHosts(t *testing.T) {
 	each(t, spanGPUWorlds, 3, func(r *rank) {
 		s, b, scalar, later := r.stream(), place[float32](r, 1, 2), zeros[float32](r, 1), place(r, float32(r.index+1))
-		comm, stream := core.Unwrap.Comm(r.On(s))
+		comm, stream := core.Unwrap(r.On(s))
 		r.lateCopy(s, scalar, later, 10*time.Millisecond)
 		r.ok(r.settle(s, comm.Do(r.ctx, stream, &call.Call{
 			Kind: call.AllReduce, Op: dtype.PreMulSum, ScalarType: dtype.Float32, ScalarAt: uint64(scalar.Pointer()),
-			Dst: core.Unwrap.Buffer(b), Src: core.Unwrap.Buffer(b),
+			Dst: unwrap.Buffer(b), Src: unwrap.Buffer(b),
 		})))
 		holds[float32](r, b, 6, 12)
 	})
@@ -236,9 +237,9 @@ func TestAGPUSendAndItsReceiveMustAgreeAcrossHosts(t *testing.T) {
 func TestWhatCannotCrossHostsIsRefused(t *testing.T) {
 	fakeSpanProcesses.run(t, 3, func(r *rank) {
 		s, b := r.stream(), zeros[uint8](r, 1)
-		comm, stream := core.Unwrap.Comm(r.On(s))
+		comm, stream := core.Unwrap(r.On(s))
 		signal := func(kind call.Kind, peer int) error {
-			none := core.Unwrap.Buffer(b.Slice(0, 0))
+			none := unwrap.Buffer(b.Slice(0, 0))
 			return comm.Do(r.ctx, stream, &call.Call{Kind: kind, Peer: peer, Src: none, Dst: none, Scalar: choose[uint64](kind == call.PutSignal, 0, 1)})
 		}
 		if r.index != 1 {
@@ -366,7 +367,7 @@ func TestAFailureAcrossHostsCanHoldTheStreams(t *testing.T) {
 			r.ok(r.Barrier(r.ctx))
 			return
 		}
-		_, stream := core.Unwrap.Comm(r.On(s))
+		_, stream := core.Unwrap(r.On(s))
 		r.ok(comm.Do(r.ctx, stream, &call.Call{Kind: call.Barrier}))
 		r.ok(r.Barrier(r.ctx))
 		failsWith[*tutti.PeerError](r, <-faults, "rank 1 aborted")

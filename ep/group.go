@@ -59,7 +59,7 @@ type Group struct {
 // NewGroup makes a group of all ranks of comm, which all call it. Buffers are on the device or, if
 // that is nil, on the host. If comm is a stream's view, the group's handles are on that stream.
 func NewGroup(ctx context.Context, comm *tutti.Comm, device *tutti.Device, config Config) (*Group, error) {
-	parent, stream := core.Unwrap.Comm(comm)
+	parent, stream := core.Unwrap(comm)
 	if err := core.Agree(ctx, parent, "ep.NewGroup", termsOf(config, device != nil)); err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/tutti/tutti/ep/internal/routing"
 	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/gpu"
+	"github.com/tutti/tutti/internal/unwrap"
 )
 
 // A Handle holds one routing: where each token of every rank goes. Any number of dispatches and combines
@@ -46,7 +47,7 @@ func (g *Group) NewHandle() (*Handle, error) {
 		return nil, err
 	}
 	if g.device != nil {
-		if err := device.ClearTable((*gpu.Device)(g.device), unwrap(words)); err != nil {
+		if err := device.ClearTable((*gpu.Device)(g.device), unwrap.Buffer(words)); err != nil {
 			return nil, errors.Join(err, g.free(words))
 		}
 	}
@@ -96,7 +97,7 @@ type Batch struct {
 // Route waits for its end even on a stream.
 func (h *Handle) Route(ctx context.Context, experts, weights tutti.Buffer) (rows int, err error) {
 	s := h.begin(call.Route)
-	s.In.Experts, s.In.Weights = unwrap(experts), unwrap(weights)
+	s.In.Experts, s.In.Weights = unwrap.Buffer(experts), unwrap.Buffer(weights)
 	if err := h.run(ctx, s, false); err != nil {
 		return 0, err
 	}
@@ -130,7 +131,7 @@ func (h *Handle) DispatchGradients(ctx context.Context, dst, src tutti.Buffer) e
 // [Batch.Weights] and gets 0 where the id was -1.
 func (h *Handle) CombineGradients(ctx context.Context, dst, dstWeights, src, srcWeights tutti.Buffer) error {
 	s := h.move(call.CombineGradients, dst, src)
-	s.Out.Weights, s.In.Weights = unwrap(dstWeights), unwrap(srcWeights)
+	s.Out.Weights, s.In.Weights = unwrap.Buffer(dstWeights), unwrap.Buffer(srcWeights)
 	return h.run(ctx, s, false)
 }
 
@@ -143,15 +144,15 @@ func (h *Handle) begin(purpose call.Purpose) *routing.Step {
 
 func (h *Handle) move(purpose call.Purpose, dst, src tutti.Buffer) *routing.Step {
 	s := h.begin(purpose)
-	s.Out.Rows, s.In.Rows = unwrap(dst), unwrap(src)
+	s.Out.Rows, s.In.Rows = unwrap.Buffer(dst), unwrap.Buffer(src)
 	return s
 }
 
 func (h *Handle) dispatch(dst Received, src Batch) *routing.Step {
 	s := h.move(call.Dispatch, dst.Tokens, src.Tokens)
-	s.In.Scales, s.In.Experts, s.In.Weights = unwrap(src.Scales), unwrap(src.Experts), unwrap(src.Weights)
-	s.Out.Scales, s.Out.Weights, s.Out.Experts = unwrap(dst.Scales), unwrap(dst.Weights), unwrap(dst.Experts)
-	s.Out.Counts, s.Out.Sources, s.Out.Offsets = unwrap(dst.Counts), unwrap(dst.Sources), unwrap(dst.Offsets)
+	s.In.Scales, s.In.Experts, s.In.Weights = unwrap.Buffer(src.Scales), unwrap.Buffer(src.Experts), unwrap.Buffer(src.Weights)
+	s.Out.Scales, s.Out.Weights, s.Out.Experts = unwrap.Buffer(dst.Scales), unwrap.Buffer(dst.Weights), unwrap.Buffer(dst.Experts)
+	s.Out.Counts, s.Out.Sources, s.Out.Offsets = unwrap.Buffer(dst.Counts), unwrap.Buffer(dst.Sources), unwrap.Buffer(dst.Offsets)
 	return s
 }
 
@@ -174,7 +175,7 @@ func (h *Handle) run(ctx context.Context, s *routing.Step, staged bool) error {
 		g.routings = g.routings%math.MaxUint32 + 1 // never 0
 		t.routing, t.tokens, t.rows = g.routings, s.Tokens, -1
 	}
-	if s.Routing, s.Table = t.routing, unwrap(t.words); staged {
+	if s.Routing, s.Table = t.routing, unwrap.Buffer(t.words); staged {
 		return h.stage(ctx, s, capturing)
 	}
 	return t.settle(s.Routes, g.make(ctx, h.stream, s))

@@ -10,6 +10,7 @@ import (
 	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/gpu"
 	"github.com/tutti/tutti/internal/roster"
+	"github.com/tutti/tutti/internal/unwrap"
 )
 
 // StartDispatch sends off a Dispatch, which goes on beside the caller's work or its stream's. The call
@@ -49,7 +50,7 @@ func (h *Handle) Complete(ctx context.Context) error {
 		}
 	default:
 		g.staging.unmark(t)
-		return t.settle(t.routes, g.await(ctx, g.own, unwrap(t.words), nil))
+		return t.settle(t.routes, g.await(ctx, g.own, unwrap.Buffer(t.words), nil))
 	}
 	g.staging.unmark(t)
 	return nil

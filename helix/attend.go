@@ -7,6 +7,7 @@ import (
 	"github.com/tutti/tutti"
 	"github.com/tutti/tutti/helix/internal/shard"
 	"github.com/tutti/tutti/internal/call"
+	"github.com/tutti/tutti/internal/unwrap"
 )
 
 // A Result is attention over whole sequences, for this rank's share of the heads: rank r of R has
@@ -24,7 +25,7 @@ type Result struct {
 // A bad page table on any rank gives every rank a [TableError], and lengths that differ give a
 // [tutti.MismatchError]. The rows of that sequence are then NaN, the others are right, and the group goes on.
 func (g *Group) Attend(ctx context.Context, dst Result, cache Cache, queries tutti.Buffer) error {
-	c, shape, q := g.checker(ctx, call.Attend.String()), g.geometry, unwrap(queries)
+	c, shape, q := g.checker(ctx, call.Attend.String()), g.geometry, unwrap.Buffer(queries)
 	c.cache(&g.cache, cache)
 	batch := g.cache.Batch
 	c.exactly("queries", &q, shape.Type, wide, batch, shape.Heads, shape.KeySize)

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/tutti/tutti"
+	"github.com/tutti/tutti/internal/unwrap"
 )
 
 // A Cache is one rank's pages of one layer, and a batch's place in them. The caller allocates the buffers
@@ -50,7 +51,7 @@ func (g *Group) Locate(position int) (rank, entry, token int) {
 // this one hears of its errors. After one, call [Group.Refuse] in place of the Attend that the others go on to.
 func (g *Group) Append(ctx context.Context, cache Cache, keys, values tutti.Buffer) error {
 	c := g.checker(ctx, "append")
-	newKeys, newValues := unwrap(keys), unwrap(values)
+	newKeys, newValues := unwrap.Buffer(keys), unwrap.Buffer(values)
 	c.cache(&g.cache, cache)
 	tokens := c.newTokens(&g.cache, &newKeys, &newValues)
 	stream, err := g.begin(ctx, c.err)

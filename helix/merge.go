@@ -13,6 +13,7 @@ import (
 	"github.com/tutti/tutti/internal/gpu"
 	"github.com/tutti/tutti/internal/settings"
 	"github.com/tutti/tutti/internal/simd"
+	"github.com/tutti/tutti/internal/unwrap"
 )
 
 // A Partial is attention over some of the tokens, in rows that are each one head of one sequence. It has
@@ -38,7 +39,7 @@ type Partial struct {
 func Merge(ctx context.Context, stream *tutti.Stream, dst Result, parts Partial, count int) error {
 	m := mergers.Get().(*merger)
 	defer m.release()
-	d, _ := unwrap(dst.Output).Device.(*gpu.Device)
+	d, _ := unwrap.Buffer(dst.Output).Device.(*gpu.Device)
 	if err := cmp.Or(ctx.Err(), m.check(d, (*gpu.Stream)(stream), dst, parts, count)); err != nil || m.result.Rows == 0 {
 		return err
 	}

@@ -24,7 +24,7 @@ const opening = "helix.NewGroup"
 //
 // The group makes its calls on comm itself.
 func NewGroup(ctx context.Context, comm *tutti.Comm, device *tutti.Device, config Config) (*Group, error) {
-	inner, stream := core.Unwrap.Comm(comm)
+	inner, stream := core.Unwrap(comm)
 	config = config.withDefaults()
 	if err := core.Agree(ctx, inner, opening, termsOf(config, device != nil)); err != nil {
 		return nil, err

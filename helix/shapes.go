@@ -4,6 +4,7 @@ import (
 	"github.com/tutti/tutti/helix/internal/shard"
 	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/dtype"
+	"github.com/tutti/tutti/internal/unwrap"
 )
 
 // These check the package's structures of buffers, and turn them into those that kernels take.
@@ -16,7 +17,7 @@ func (c *checker) batch(batch, most int) {
 
 func (c *checker) cache(into *shard.Cache, from Cache) {
 	g := c.geometry
-	*into = shard.Cache{Keys: unwrap(from.Keys), Values: unwrap(from.Values), Table: unwrap(from.Table), Lengths: unwrap(from.Lengths)}
+	*into = shard.Cache{Keys: unwrap.Buffer(from.Keys), Values: unwrap.Buffer(from.Values), Table: unwrap.Buffer(from.Table), Lengths: unwrap.Buffer(from.Lengths)}
 	if g.PageTokens == 0 {
 		c.refuse("set PageTokens in its Config", "the group only merges")
 	}
@@ -55,8 +56,8 @@ func (c *checker) newTokens(cache *shard.Cache, keys, values *call.Buffer) int {
 
 // partial checks the statistics, whose rows come in sets of so many heads or parts, and returns the number of sets.
 func (c *checker) partial(into *shard.Part, from Partial, rows int, ofWhat string) int {
-	maxSum, logarithm := unwrap(from.MaxSum), unwrap(from.LogSumExp)
-	*into = shard.Part{Output: unwrap(from.Output), Stats: logarithm, Form: shard.LogSumExp}
+	maxSum, logarithm := unwrap.Buffer(from.MaxSum), unwrap.Buffer(from.LogSumExp)
+	*into = shard.Part{Output: unwrap.Buffer(from.Output), Stats: logarithm, Form: shard.LogSumExp}
 	name, width, alignment := "Partial.LogSumExp", 1, uint64(word)
 	switch {
 	case maxSum.Given == logarithm.Given:
@@ -76,7 +77,7 @@ func (c *checker) partial(into *shard.Part, from Partial, rows int, ofWhat strin
 }
 
 func (c *checker) result(into *shard.Result, from Result, batch, heads, size int) {
-	*into = shard.Result{Output: unwrap(from.Output), LogSumExp: unwrap(from.LogSumExp), Rows: batch * heads, Size: size}
+	*into = shard.Result{Output: unwrap.Buffer(from.Output), LogSumExp: unwrap.Buffer(from.LogSumExp), Rows: batch * heads, Size: size}
 	if c.exactly("Result.Output", &into.Output, anyFloat, wide, batch, heads, size); into.LogSumExp.Given {
 		c.exactly("Result.LogSumExp", &into.LogSumExp, dtype.Float32, word, batch, heads, 1)
 	}

@@ -9,14 +9,14 @@ import (
 
 	"github.com/tutti/tutti"
 	"github.com/tutti/tutti/internal/call"
-	"github.com/tutti/tutti/internal/core"
 	"github.com/tutti/tutti/internal/dtype"
+	"github.com/tutti/tutti/internal/unwrap"
 )
 
 // accept unwraps a buffer that can stay allocated for as long as a region needs it. That of a window or
 // a lease cannot: its end waits for no peer, and a pool knows nothing of the streams that transfers use.
 func accept(op string, public tutti.Buffer) (call.Buffer, error) {
-	b := core.Unwrap.Buffer(public)
+	b := unwrap.Buffer(public)
 	if b.FindLoan(); b.Loan == nil {
 		return b, nil
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/tutti/tutti/internal/debuglog"
 	"github.com/tutti/tutti/internal/gpu"
 	"github.com/tutti/tutti/internal/regcache"
+	"github.com/tutti/tutti/internal/unwrap"
 	"github.com/tutti/tutti/p2p/internal/blocks"
 	"github.com/tutti/tutti/p2p/internal/wire"
 )
@@ -119,6 +120,12 @@ func (r *Region) isPinnable() bool { return !r.onGPU() && r.nbytes > 0 }
 
 // Len returns the region's bytes.
 func (r *Region) Len() int { return int(r.nbytes) }
+
+// Buffer returns the region's memory. If that is from AllocHost, calls refuse it once the region is closed.
+func (r *Region) Buffer() (b tutti.Buffer) {
+	*unwrap.InPlace(&b) = r.buffer
+	return b
+}
 
 func (r *Region) onGPU() bool { return r.buffer.Device != nil && r.nbytes > 0 }
 

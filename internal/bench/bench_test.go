@@ -11,9 +11,9 @@ import (
 	"testing"
 
 	"github.com/tutti/tutti"
-	"github.com/tutti/tutti/internal/core"
 	"github.com/tutti/tutti/internal/launch"
 	"github.com/tutti/tutti/internal/settings"
+	"github.com/tutti/tutti/internal/unwrap"
 )
 
 // quick returns options that make each call as few times as possible.
@@ -83,7 +83,7 @@ func testWindows(t *testing.T, device, transport string) {
 	watched := *collectives[0]
 	watched.name = "watched"
 	watched.bind = func(ctx context.Context, comm *tutti.Comm, o operands) func() error {
-		if calls.Add(1); core.Unwrap.Buffer(o.src).Loan != nil && core.Unwrap.Buffer(o.dst).Loan != nil {
+		if calls.Add(1); unwrap.Buffer(o.src).Loan != nil && unwrap.Buffer(o.dst).Loan != nil {
 			lent.Add(1)
 		}
 		return collectives[0].bind(ctx, comm, o)

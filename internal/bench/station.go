@@ -46,7 +46,7 @@ func (s *setup) runRank(ctx context.Context, b benchmark, comm *tutti.Comm, stdo
 
 func (st *station) open(ctx context.Context) error {
 	s := st.setup
-	inner, _ := core.Unwrap.Comm(st.comm)
+	inner, _ := core.Unwrap(st.comm)
 	if st.device, st.network = (host{}), inner.Transport(); st.network != "" && s.Transport == "shm" {
 		return errors.New("--transport shm needs all ranks on one host; omit it")
 	}

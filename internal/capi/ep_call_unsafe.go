@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 	"structs"
-	"unsafe"
 
 	"github.com/tutti/tutti"
 	"github.com/tutti/tutti/ep"
 	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/gpu"
+	"github.com/tutti/tutti/internal/unwrap"
 )
 
 // Values of EPCall.Operation.
@@ -132,15 +132,12 @@ func (g *epGroup) translate(s *epStep, c *EPCall) (err error) {
 	return nil
 }
 
-// This compiles only while a tutti.Buffer is a call.Buffer and nothing else.
-var _ [unsafe.Sizeof(call.Buffer{})]byte = [unsafe.Sizeof(tutti.Buffer{})]byte{}
-
 func (g *epGroup) buffers(op, side string, taken uint, into []tutti.Buffer, from *EPBuffers) error {
 	for i := range from {
 		if taken>>i&1 == 0 && from[i] != (Buffer{}) {
 			return Refuse(op, "leave it out", "%s.%s is given, but this operation does not use it", side, epBufferNames[i])
 		}
-		if err := g.buffer(op, (*call.Buffer)(unsafe.Pointer(&into[i])), &from[i]); err != nil {
+		if err := g.buffer(op, unwrap.InPlace(&into[i]), &from[i]); err != nil {
 			return err
 		}
 	}

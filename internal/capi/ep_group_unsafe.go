@@ -52,7 +52,7 @@ func (l *Library) EPCreate(handle uintptr, c *EPConfig, device int) (group uintp
 		return 0, err
 	}
 	err = parent.interrupt.run(func(ctx context.Context) (err error) {
-		g.Group, err = ep.NewGroup(ctx, core.Wrap.Comm(parent.Comm).(*tutti.Comm), (*tutti.Device)(g.device), config)
+		g.Group, err = ep.NewGroup(ctx, core.Wrap(parent.Comm).(*tutti.Comm), (*tutti.Device)(g.device), config)
 		return err
 	})
 	if err != nil {

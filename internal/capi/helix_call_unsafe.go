@@ -5,12 +5,12 @@ import (
 	"context"
 	"slices"
 	"structs"
-	"unsafe"
 
 	"github.com/tutti/tutti"
 	"github.com/tutti/tutti/helix"
 	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/gpu"
+	"github.com/tutti/tutti/internal/unwrap"
 )
 
 // HelixCache is tutti_helix_cache.
@@ -45,7 +45,7 @@ type helixArguments struct {
 // one takes NULL for the zero buffer, which package helix refuses wherever it needs another.
 func (a *helixArguments) one(from *Buffer) (b tutti.Buffer) {
 	if from != nil && a.err == nil {
-		a.err = a.buffer(a.op, (*call.Buffer)(unsafe.Pointer(&b)), from)
+		a.err = a.buffer(a.op, unwrap.InPlace(&b), from)
 	}
 	return b
 }
@@ -141,7 +141,7 @@ func (l *Library) HelixMergeLocal(r *HelixResult, p *HelixPartial, count int, st
 	if a.err != nil {
 		return a.err
 	}
-	d, _ := (*call.Buffer)(unsafe.Pointer(&dst.Output)).Device.(*gpu.Device)
+	d, _ := unwrap.InPlace(&dst.Output).Device.(*gpu.Device)
 	on, err := l.streams.on(a.op, d, stream)
 	if err != nil {
 		return err

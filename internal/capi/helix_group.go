@@ -56,7 +56,7 @@ func (l *Library) HelixCreate(comm uintptr, c *HelixConfig, device int) (uintptr
 		return 0, err
 	}
 	err = g.comm.interrupt.run(func(ctx context.Context) (err error) {
-		g.Group, err = helix.NewGroup(ctx, core.Wrap.Comm(g.comm.Comm).(*tutti.Comm), (*tutti.Device)(g.device), config)
+		g.Group, err = helix.NewGroup(ctx, core.Wrap(g.comm.Comm).(*tutti.Comm), (*tutti.Device)(g.device), config)
 		return err
 	})
 	if err != nil {

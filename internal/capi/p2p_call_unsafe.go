@@ -8,8 +8,8 @@ import (
 	"unsafe"
 
 	"github.com/tutti/tutti"
-	"github.com/tutti/tutti/internal/call"
 	"github.com/tutti/tutti/internal/dtype"
+	"github.com/tutti/tutti/internal/unwrap"
 	"github.com/tutti/tutti/p2p"
 )
 
@@ -65,12 +65,9 @@ const (
 	P2PRecv
 )
 
-// This compiles only while a tutti.Buffer is a call.Buffer and nothing else.
-var _ [unsafe.Sizeof(call.Buffer{})]byte = [unsafe.Sizeof(tutti.Buffer{})]byte{}
-
 func (l *Library) publicBuffer(op string, b *Buffer) (public tutti.Buffer, err error) {
 	t := translator{library: l, comm: new(comm)} // which has no GPU to prefer
-	err = t.buffer(op, (*call.Buffer)(unsafe.Pointer(&public)), b)
+	err = t.buffer(op, unwrap.InPlace(&public), b)
 	return public, err
 }
 

@@ -24,16 +24,11 @@ import (
 	"github.com/tutti/tutti/internal/span"
 )
 
-// Unwrap gives a feature the insides of the root package's values. That package sets it.
-var Unwrap struct {
-	Comm   func(comm any) (*Comm, *gpu.Stream)
-	Buffer func(buffer any) call.Buffer
-}
+// Unwrap gives a feature the insides of the root package's communicator. That package sets it.
+var Unwrap func(comm any) (*Comm, *gpu.Stream)
 
 // Wrap is the reverse of Unwrap, for those who join here and then call a feature.
-var Wrap struct {
-	Comm func(comm *Comm) any
-}
+var Wrap func(comm *Comm) any
 
 // A Comm is one rank's end of a communicator. It is safe for concurrent use.
 type Comm struct {

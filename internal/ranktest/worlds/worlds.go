@@ -91,7 +91,7 @@ func (r *Rank) live(meeting bootstrap.Meeting, cfg core.Config, body func(r *Ran
 	if r.World.Hosts != nil {
 		cfg.HostID = fmt.Sprint(r.HostOf(r.index))
 	}
-	r.Comm = core.Wrap.Comm(ranktest.Must(core.Join(r.Ctx, meeting, cfg))(r)).(*tutti.Comm)
+	r.Comm = core.Wrap(ranktest.Must(core.Join(r.Ctx, meeting, cfg))(r)).(*tutti.Comm)
 	defer r.Abort()
 	body(r)
 	r.OK(r.Close())

@@ -1,6 +1,5 @@
 """Regions and tokens, and the blocks of them that make the two sides of a transfer."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeAlias, TypeVar
@@ -8,6 +7,7 @@ from typing import Generic, TypeAlias, TypeVar
 import torch
 
 from tutti import _library
+from tutti._cuda import await_streams
 from tutti._guard import GuardedTensor, check_storage
 from tutti._library import Memory, Type
 from tutti._plan import unwrap
@@ -96,9 +96,7 @@ class Region(_Memory):
         A token carries no order of streams, so for a CUDA tensor this first waits for the current stream.
         """
         if self.tensor.is_cuda:
-            ready = torch.cuda.current_stream(self.tensor.device).record_event()
-            while not ready.query():  # synchronize would hold off Ctrl-C
-                time.sleep(50e-6)
+            await_streams([torch.cuda.current_stream(self.tensor.device)])
         token, nbytes = Result(), max(self.nbytes - offset, 0) if nbytes is None else nbytes
         _native.call("advertise", self._handle, int64(offset), int64(nbytes), bool(writable), token)
         return Token(bytes(token))
