@@ -5,8 +5,9 @@ as a constructor, a backward pass or C++ code, gets the same text as a RuntimeEr
 address. Nothing here has a finalizer: a tensor's death means nothing to its lease or its window.
 """
 
+import contextlib
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -92,6 +93,7 @@ class GuardedTensor(Tensor):
     ) -> Any:
         guarded: list[GuardedTensor] = []
         _collect(args, guarded)
+        fixed = 0 if func in _RESIZING else len(guarded)  # the rest may be outputs, which are given by keyword
         if kwargs:
             _collect(kwargs.values(), guarded)
         else:
@@ -103,7 +105,11 @@ class GuardedTensor(Tensor):
             args, kwargs = tree_map_only(cls, plain, (args, kwargs))  # so that the other subclass has its turn
             return func(*args, **kwargs)
         with DisableTorchFunctionSubclass():
-            result = func(*args, **kwargs)
+            if fixed < len(guarded):
+                with _shapes_kept_on_error(guarded[fixed:]):
+                    result = func(*args, **kwargs)
+            else:
+                result = func(*args, **kwargs)
             if type(result) is Tensor:
                 _guard_if_view(result, guarded)
             elif isinstance(result, (tuple, list)) and result and isinstance(result[0], Tensor):
@@ -143,6 +149,22 @@ _HARMLESS = {
     *(getattr(Tensor, name).__get__ for name in ("shape", "dtype", "device", "ndim", "layout", "is_cuda", "is_sparse")),
     *(getattr(Tensor, name) for name in ("size", "dim", "numel", "stride", "__len__", "__hash__", "__dir__")),
 }
+
+
+_RESIZING = {Tensor.resize_, Tensor.resize_as_, Tensor.set_}
+
+
+@contextlib.contextmanager
+def _shapes_kept_on_error(tensors: list[GuardedTensor]) -> Iterator[None]:
+    """PyTorch enlarges a shape before it finds that the storage cannot grow, which would leave it over other leases."""
+    before = [(tensor.shape, tensor.stride(), tensor.storage_offset()) for tensor in tensors]
+    try:
+        yield
+    except RuntimeError:
+        for tensor, (shape, strides, offset) in zip(tensors, before, strict=True):
+            if tensor.shape != shape:
+                tensor.as_strided_(shape, strides, offset)
+        raise
 
 
 def _guard(tensor: Tensor, term: Term) -> Tensor:

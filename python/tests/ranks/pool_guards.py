@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import warnings
 
 import torch
 import torch.distributed as dist
@@ -58,6 +59,25 @@ def check_what_gets_past_subclasses_is_refused_by_the_storage(w):
     for use in (unguarded.sum, lambda: torch.asarray(t, copy=True), lambda: w.blank(1).new_tensor(t)) * SEALS:
         with raises(RuntimeError, f"{line}is used after its release"):
             use()
+
+
+def check_lease_that_cannot_grow_keeps_its_shape(w):
+    large = w.blank(100, 2)
+    with new_pool(w) as pool, pool.scope() as scope, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of the resizing of an output
+        whole = scope.empty((2, 4)).zero_()
+        t = whole[1, ::2]
+        for grow in (
+            lambda: torch.add(large, 1, out=t),
+            lambda: torch.max(large, 1, out=(t, torch.empty(0, dtype=torch.long, device=w.device))),
+            lambda: t.resize_(100),
+            lambda: t.resize_as_(large),
+        ):
+            with raises(RuntimeError, "not resizable"):
+                grow()
+            assert (t.shape, t.stride(), t.storage_offset()) == ((2,), (2,), 4)
+        t.fill_(1)
+        same(whole.clone(), torch.tensor([[0.0, 0, 0, 0], [1, 0, 1, 0]]))
 
 
 def check_compiled_function_takes_a_lease(w):
