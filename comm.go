@@ -74,7 +74,7 @@ func (c *Comm) Dump(w io.Writer) error { return c.core.Dump(w) }
 // are queued on streams, and ends all other unfinished calls with [ErrClosed]. Ranks that still
 // wait for this one get a [PeerError]. Close returns a failure that no call has returned yet,
 // or else a lease that was never released; closing again does nothing. If a GPU's engine takes more
-// than a few seconds to answer, the freeing goes on in the background, and no lease is reported.
+// than a few seconds to answer, the freeing goes on in the background.
 func (c *Comm) Close() error { return c.core.Close() }
 
 // Abort is like Close, but gives up queued calls too and frees the streams that wait for them.

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/tutti/tutti"
+	"github.com/tutti/tutti/internal/core"
 )
 
 // lineAbove names the line before its caller's as errors do.
@@ -119,6 +120,26 @@ func TestALeakIsAnErrorAndTheCollectorChangesNothing(t *testing.T) {
 		holds[int32](r, kept.Buffer(), 3)
 		r.ok(s.End(nil))
 		l.has(tutti.PoolStats{Misses: 2, Bytes: page, Leased: 1})
+	})
+}
+
+// A stuckPool holds up its communicator's freeing, as a GPU that does not answer would.
+type stuckPool chan struct{}
+
+func (p stuckPool) Close() error     { <-p; return nil }
+func (stuckPool) Outstanding() error { return nil }
+
+func TestALeakIsReportedWhileTheFreeingIsHeldUp(t *testing.T) {
+	t.Parallel()
+	hostGoroutines.run(t, 1, func(r *rank) {
+		stuck := make(stuckPool)
+		defer close(stuck)
+		inner, _ := core.Unwrap(r.Comm)
+		inner.Keep(stuck)
+		_, err := r.lender(1<<20).begin().Take(r.ctx, tutti.TypeInt32, 1)
+		origin := lineAbove()
+		r.ok(err)
+		failsWith[*tutti.LeaseError](r, r.Close(), origin, "never released")
 	})
 }
 

@@ -150,12 +150,15 @@ func (c *Comm) Close() error {
 	c.gpu.Drain()
 	err := c.roster.Err()
 	c.stop(fault.ErrClosed, roster.Closed)
+	leak := c.lending.outstanding() // for when a GPU holds up the closing of the pools
 	go c.free()
-	c.awaitGone()
+	if c.awaitGone() {
+		leak = c.lending.leak()
+	}
 	if c.reported.Load() || c.gpu.Reported() || errors.Is(err, fault.ErrAborted) {
 		return nil
 	}
-	return cmp.Or(err, c.lending.leak())
+	return cmp.Or(err, leak)
 }
 
 // Abort ends every call and frees the communicator, without waiting for any other rank.
@@ -223,12 +226,14 @@ func (c *Comm) free() {
 	close(c.gone)
 }
 
-func (c *Comm) awaitGone() {
+func (c *Comm) awaitGone() (gone bool) {
 	timer := time.NewTimer(closeWait)
 	defer timer.Stop()
 	select {
 	case <-c.gone:
+		return true
 	case <-timer.C:
+		return false
 	}
 }
 

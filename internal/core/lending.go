@@ -23,6 +23,8 @@ type lending struct {
 type Pool interface {
 	// Close reports the leases that were never released. Closing again does nothing.
 	Close() error
+	// Outstanding gives the report that Close would give now. It frees nothing and never waits.
+	Outstanding() error
 }
 
 // Keep has the communicator close a pool, until the returned function is called.
@@ -38,12 +40,22 @@ func (c *Comm) Keep(p Pool) (forget func()) {
 	}
 }
 
+func (l *lending) openPools() []Pool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.pools)
+}
+
+func (l *lending) outstanding() (err error) {
+	for _, p := range l.openPools() {
+		err = cmp.Or(err, p.Outstanding())
+	}
+	return err
+}
+
 func (c *Comm) endLending() {
 	l := &c.lending
-	l.mu.Lock()
-	pools := slices.Clone(l.pools)
-	l.mu.Unlock()
-	for _, p := range pools {
+	for _, p := range l.openPools() {
 		err := p.Close()
 		l.mu.Lock()
 		l.leaked = cmp.Or(l.leaked, err)

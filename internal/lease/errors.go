@@ -41,7 +41,8 @@ func (p *Pool) stillInUse(op string, e *entry) error {
 }
 
 // leak names the first of the entries that outlast their pool, and where the next few were taken.
-func (p *Pool) leak(entries []*entry) error {
+func (p *Pool) leak() error {
+	entries := slices.DeleteFunc(slices.Clone(p.entries), func(e *entry) bool { return !e.isHeld() })
 	if len(entries) == 0 {
 		return nil
 	}

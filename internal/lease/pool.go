@@ -144,16 +144,27 @@ func (p *Pool) Close() (err error) {
 	}
 	p.closed, p.owners = true, nil
 	p.forget()
-	var leaks []*entry
 	for _, e := range slices.Clone(p.entries) {
-		if e.state == leased || slices.ContainsFunc(e.owners, mustOutlive) {
-			leaks = append(leaks, e)
-		} else {
+		if !e.isHeld() {
 			err = cmp.Or(err, p.discard(e))
 		}
 	}
-	return cmp.Or(p.takeMisuse(), p.leak(leaks), err)
+	return cmp.Or(p.takeMisuse(), p.leak(), err)
 }
+
+// Outstanding gives the report that Close would give now, or none while another goroutine is in the pool.
+func (p *Pool) Outstanding() error {
+	if misuse := p.misuse.Load(); misuse != nil {
+		return *misuse
+	}
+	if !p.mu.TryLock() {
+		return nil
+	}
+	defer p.mu.Unlock()
+	return p.leak()
+}
+
+func (e *entry) isHeld() bool { return e.state == leased || slices.ContainsFunc(e.owners, mustOutlive) }
 
 func (p *Pool) discard(e *entry) error {
 	if p.entries = slices.DeleteFunc(p.entries, func(other *entry) bool { return other == e }); !e.plain {
