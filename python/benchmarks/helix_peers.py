@@ -24,6 +24,7 @@ BACKENDS = {
 }
 WARM_UPS, BATCHES, GPU_CALLS, HOST_SECONDS = 3, 5, 20, 0.02
 PEAK = 8  # multiplies the queries, as in Tutti's timed steps
+ALIGNMENT = 64  # of a context, since PyTorch's matmul is far slower on rows of scores that start anywhere
 TOLERANCE = 0.05  # of a result's norm; wide, since matmul rounds the scores to bfloat16
 CONTENDING = 2  # a way that takes this many times as long as the fastest stays out of the rounds
 
@@ -37,7 +38,8 @@ class Shape(NamedTuple):
     latent: int = 0  # if not 0, a token's value is this much of its key
 
     def holding(self, nbytes: int) -> "Shape":
-        return self._replace(context=nbytes // self._replace(context=1).nbytes)
+        context = nbytes // self._replace(context=1).nbytes
+        return self._replace(context=context - context % ALIGNMENT or context)
 
     @property
     def nbytes(self) -> int:
