@@ -123,6 +123,25 @@ func TestALeakIsAnErrorAndTheCollectorChangesNothing(t *testing.T) {
 	})
 }
 
+func TestOtherCommunicatorsKnowALeaseByItsAddress(t *testing.T) {
+	each(t, []world{hostGoroutines}, 2, func(r *rank) {
+		l, token, other := r.lender(1<<20), zeros[int8](r, 1), must(r.Split(r.ctx, 0, 0))(r)
+		defer other.Abort()
+		s := l.begin()
+		first, second := l.take(s, page), l.take(s, page)
+		free, busy := tutti.Host(tutti.HostSlice[int32](first.Buffer())), tutti.Host(tutti.HostSlice[int32](second.Buffer()))
+		r.ok(first.Release())
+		failsWith[*tutti.LeaseError](r, other.AllReduce(r.ctx, free, free, tutti.Sum), "used after its release")
+		if r.index == 1 {
+			r.ok(errors.Join(r.Recv(r.ctx, token, 0, 0), other.AllReduce(r.ctx, busy, busy, tutti.Sum), s.End(nil)))
+			return
+		}
+		request := other.Group().AllReduce(busy, busy, tutti.Sum).Start(r.ctx)
+		failsWith[*tutti.LeaseError](r, s.End(nil), "still used by a call in progress")
+		r.ok(errors.Join(r.Send(r.ctx, token, 1, 0), request.Wait()))
+	})
+}
+
 // A stuckPool holds up its communicator's freeing, as a GPU that does not answer would.
 type stuckPool chan struct{}
 

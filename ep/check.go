@@ -73,6 +73,7 @@ func (c *checker) refuse(remedy, format string, args ...any) {
 
 // kind checks that a buffer is there, and has the right type and place.
 func (c *checker) kind(name string, b *call.Buffer, t dtype.Type) bool {
+	b.FindLoan()
 	switch d, _ := b.Device.(*gpu.Device); {
 	case c.err != nil:
 	case b.Loan != nil && !b.Current():

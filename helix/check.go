@@ -6,7 +6,6 @@ import (
 	"github.com/tutti/tutti"
 	"github.com/tutti/tutti/helix/internal/shard"
 	"github.com/tutti/tutti/internal/call"
-	"github.com/tutti/tutti/internal/core"
 	"github.com/tutti/tutti/internal/dtype"
 	"github.com/tutti/tutti/internal/gpu"
 )
@@ -17,7 +16,6 @@ type checker struct {
 	owner    string          // what decides the device
 	device   *gpu.Device     // nil for the host
 	geometry *shard.Geometry // nil without a group
-	comm     *core.Comm      // likewise
 	on       *gpu.Stream     // nil without one
 	err      error
 }
@@ -60,9 +58,7 @@ func (c *checker) kind(name string, b *call.Buffer, t dtype.Type, alignment uint
 	case d != nil && b.Addr%alignment != 0:
 		c.refuse(fmt.Sprintf("on a GPU, start it at a multiple of %d bytes", alignment), "%s at %#x is not aligned", name, b.Addr)
 	default:
-		if c.comm != nil {
-			c.comm.FindLoan(b)
-		}
+		b.FindLoan()
 		if c.err = b.Usable(c.op); c.err == nil && c.on != nil {
 			c.err = c.on.Uses(b)
 		}

@@ -123,7 +123,7 @@ func (s *state) release() (err error) {
 
 // checker starts the checks of a call.
 func (g *Group) checker(ctx context.Context, op string) checker {
-	c := checker{op: op, owner: "the group", device: g.device, geometry: g.geometry, comm: g.comm, err: ctx.Err()}
+	c := checker{op: op, owner: "the group", device: g.device, geometry: g.geometry, err: ctx.Err()}
 	if g.faults.closed {
 		c.err = closedError{}
 	}

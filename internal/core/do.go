@@ -14,7 +14,7 @@ var singles = sync.Pool{New: func() any { return new(Group) }}
 // Do makes one call: to its end or, given a stream, until it is queued there.
 func (c *Comm) Do(ctx context.Context, stream *gpu.Stream, k *call.Call) error {
 	if stream == nil && !k.Kind.IsTransfer() && k.Check(c.Rank(), c.Size()) == nil && k.Signature.Memory == call.Host && ctx.Err() == nil {
-		if !c.findLoans(k) {
+		if !k.FindLoans() {
 			return c.hostCollective(ctx, k)
 		}
 		if k.Borrow(c.roster.Comm) == nil { // otherwise a group will refuse it

@@ -95,7 +95,7 @@ func (g *Group) prepare() {
 		p, k := g.partFor(it.comm), &it.call
 		g.calls, p.items = append(g.calls, k), append(p.items, it)
 		err := it.check()
-		if !g.replays && it.comm.findLoans(k) {
+		if !g.replays && k.FindLoans() {
 			g.lent = append(g.lent, it)
 		}
 		switch {

@@ -25,7 +25,7 @@ func (w *Window) doOnHost(ctx context.Context, k *call.Call) error {
 	if err := c.enter(); err != nil {
 		return err
 	}
-	c.findLoans(k)
+	k.FindLoans()
 	if err := k.Borrow(c.roster.Comm); err != nil {
 		return c.leave(err)
 	}

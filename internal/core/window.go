@@ -89,7 +89,6 @@ func (c *Comm) Allocate(ctx context.Context, op string, d *gpu.Device, nbytes in
 		return nil, err
 	}
 	if nbytes > 0 {
-		c.lending.change(func(loans []*call.Loan) []*call.Loan { return append(loans, &w.loan) })
 		w.loan.List()
 	}
 	return w, nil
@@ -218,9 +217,6 @@ func (w *Window) Close() error {
 		w.loan.End()
 	}
 	w.loan.Unlist()
-	w.comm.lending.change(func(loans []*call.Loan) []*call.Loan {
-		return slices.DeleteFunc(loans, func(l *call.Loan) bool { return l == &w.loan })
-	})
 	if w.conceal != nil {
 		w.conceal()
 	} else if w.shared != nil {

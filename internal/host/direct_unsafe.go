@@ -36,7 +36,7 @@ func (c *Collectives) spotOf(b *call.Buffer) spot {
 	switch {
 	case b.Count == 0:
 		return nowhere
-	case b.Loan == nil || b.Loan.Comm != c.roster.Comm || b.Loan.Rank != c.roster.Rank:
+	case b.Loan == nil || b.Loan.Comm != c.roster.Comm || b.Loan.Rank != c.roster.Rank || !b.Loan.Holds(b):
 		return spot{}
 	}
 	return spot{b.Loan.Window, int(b.Start() - b.Loan.Memory.Start())}
