@@ -81,6 +81,10 @@ func (s Scope) Take(ctx context.Context, t Type, count int) (Lease, error) {
 // Adopt makes this the scope of a lease, such as an input that has escaped from an earlier one.
 func (s Scope) Adopt(l Lease) error { return s.scope.Adopt(l.lease) }
 
+// Escape has a lease pass to the parent when this scope ends. From an outermost scope it passes to none, and must
+// then be released or adopted. A lease that outlives this scope anyway, such as the parent's, is left as it is.
+func (s Scope) Escape(l Lease) error { return s.scope.Escape(l.lease) }
+
 // Begin opens a scope within this one, on the same stream. It must end first.
 //
 //go:noinline
@@ -119,10 +123,6 @@ func (l Lease) Pooled() bool { return l.lease.Pooled() }
 
 // Release ends the lease before its scope does.
 func (l Lease) Release() error { return l.lease.Release() }
-
-// Escape has the lease pass to the parent when its scope ends. From an outermost scope it passes to none, and must
-// then be released or adopted.
-func (l Lease) Escape() error { return l.lease.Escape() }
 
 // Clone returns a copy that does not belong to the pool. On a GPU the copy is queued on the scope's stream, and its
 // memory is freed with [Device.Free].

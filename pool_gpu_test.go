@@ -227,7 +227,7 @@ func TestAnAdoptedLeaseIsReadyOnItsNewStream(t *testing.T) {
 			input := l.take(s, page)
 			r.ok(r.settle(l.stream, l.stream.Fill(input.Buffer(), 5)))
 			r.lateCopy(l.stream, input.Buffer(), ones, late)
-			r.ok(errors.Join(input.Escape(), s.End(nil)))
+			r.ok(errors.Join(s.Escape(input), s.End(nil)))
 			read := func(s tutti.Scope) error { return errors.Join(s.Adopt(input), other.Copy(seen, input.Buffer())) }
 			if captured {
 				graph := l.capture(other, read)

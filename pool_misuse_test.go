@@ -30,7 +30,7 @@ func TestMisusedLeasesNameTheirOrigin(t *testing.T) {
 		_, cloned := lease.Clone()
 		for _, err := range []error{
 			r.AllReduce(r.ctx, stale, other, tutti.Sum), group.Run(r.ctx), r.Send(r.ctx, stale, 0, 0), tutti.Copy(stale, other),
-			r.AllGatherV(r.ctx, []tutti.Buffer{stale.Slice(0, 1), stale.Slice(1, 2)}, other.Slice(0, 1)), lease.Escape(), s.Adopt(lease), cloned,
+			r.AllGatherV(r.ctx, []tutti.Buffer{stale.Slice(0, 1), stale.Slice(1, 2)}, other.Slice(0, 1)), s.Escape(lease), s.Adopt(lease), cloned,
 		} {
 			equal(r, "Taken", failure[*tutti.LeaseError](r, err, "used after its release").Taken, origin)
 		}

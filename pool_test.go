@@ -140,10 +140,11 @@ func TestLeasesLeaveTheirScopes(t *testing.T) {
 				temporary := l.take(inner, page)
 				r.ok(l.sum(temporary))
 				output, clone = l.take(inner, page), must(temporary.Clone())(r)
-				return output.Escape()
+				failsWith[*tutti.LeaseError](r, outer.Escape(output), "a scope within this one")
+				return inner.Escape(output)
 			}))
 			l.has(tutti.PoolStats{Misses: 2, Bytes: 2 * page, Free: 1, Leased: 1})
-			return errors.Join(l.sum(output), output.Escape())
+			return errors.Join(l.sum(output), outer.Escape(output))
 		}))
 		r.ok(l.pool.Scope(l.stream, func(next tutti.Scope) error {
 			r.ok(tutti.Copy(l.take(next, page).Buffer().Slice(0, 1), tutti.Host([]int32{-1})))
@@ -155,11 +156,23 @@ func TestLeasesLeaveTheirScopes(t *testing.T) {
 	})
 }
 
+func TestALayerMayReturnItsInput(t *testing.T) {
+	each(t, []world{hostGoroutines}, 1, func(r *rank) {
+		l := r.lender(1 << 20)
+		r.ok(l.pool.Scope(nil, func(outer tutti.Scope) error {
+			input := l.take(outer, page)
+			r.ok(outer.Scope(func(layer tutti.Scope) error { return layer.Escape(input) }))
+			return l.sum(input)
+		}))
+		l.has(tutti.PoolStats{Misses: 1, Bytes: page, Free: 1})
+	})
+}
+
 func TestAFailedScopeQuarantinesItsLeases(t *testing.T) {
 	each(t, poolWorlds, 2, func(r *rank) {
 		l, trouble := r.lender(1<<20), errors.New("trouble")
 		equal(r, "the error", l.pool.Scope(l.stream, func(s tutti.Scope) error {
-			r.ok(l.take(s, page).Escape())
+			r.ok(s.Escape(l.take(s, page)))
 			l.take(s.Begin(), page)
 			return trouble
 		}), trouble)
@@ -228,7 +241,7 @@ func TestRandomScopesNeverShareMemory(t *testing.T) {
 				equal(r, "within the limit, with every lease counted", stats.Bytes <= limit && stats.Leased == len(live), true)
 			}
 			if depth > 0 && len(live) > first && rng.IntN(2) == 0 {
-				r.ok(live[first].Escape())
+				r.ok(s.Escape(live[first]))
 				first++
 			}
 			live = live[:first]
@@ -254,7 +267,7 @@ func TestLeasesDoNotAllocate(t *testing.T) {
 					if err == nil && r.dev == nil {
 						err = r.AllReduce(r.ctx, lease.Buffer(), lease.Buffer(), tutti.Sum)
 					}
-					return errors.Join(err, lease.Escape())
+					return errors.Join(err, inner.Escape(lease))
 				})
 			})
 			if err != nil {

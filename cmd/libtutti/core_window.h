@@ -19,7 +19,7 @@ int core_scope_nest(caller *, uintptr_t parent, char *origin, uintptr_t *scope);
 int core_scope_end(caller *, uintptr_t scope, int failed);
 int core_scope_take(caller *, uintptr_t scope, int32_t type, int64_t count, char *origin, tutti_lease *);
 int core_scope_adopt(caller *, uintptr_t scope, tutti_lease *);
-int core_lease_escape(caller *, tutti_lease *);
+int core_scope_escape(caller *, uintptr_t scope, tutti_lease *);
 int core_lease_release(caller *, tutti_lease *);
 int core_lease_pin(caller *, tutti_lease *, uintptr_t *pin);
 int core_pin_drop(caller *, uintptr_t pin);

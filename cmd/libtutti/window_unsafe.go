@@ -103,9 +103,9 @@ func core_scope_adopt(by *C.caller, scope C.uintptr_t, lease *C.tutti_lease) C.i
 	return status(by, library.ScopeAdopt(uintptr(scope), as[capi.Lease](lease)))
 }
 
-//export core_lease_escape
-func core_lease_escape(by *C.caller, lease *C.tutti_lease) C.int {
-	return status(by, library.LeaseEscape(as[capi.Lease](lease)))
+//export core_scope_escape
+func core_scope_escape(by *C.caller, scope C.uintptr_t, lease *C.tutti_lease) C.int {
+	return status(by, library.ScopeEscape(uintptr(scope), as[capi.Lease](lease)))
 }
 
 //export core_lease_release

@@ -127,30 +127,32 @@ func (l *Library) term(op string, c *Lease) (*term, error) {
 	return nil, p.Expired(op, call.Site(c.site))
 }
 
-func (l *Library) withTerm(op string, c *Lease, f func(*term) error) error {
-	t, err := l.term(op, c)
-	if err != nil {
-		return err
-	}
-	return t.pool.with(op, func() error { return f(t) })
-}
-
 // ScopeAdopt is tutti_scope_adopt.
 func (l *Library) ScopeAdopt(handle uintptr, c *Lease) error {
-	const op = "Scope.Adopt"
+	return l.withBoth("Scope.Adopt", handle, c, lease.Scope.Adopt)
+}
+
+// ScopeEscape is tutti_scope_escape.
+func (l *Library) ScopeEscape(handle uintptr, c *Lease) error {
+	return l.withBoth("Scope.Escape", handle, c, lease.Scope.Escape)
+}
+
+func (l *Library) withBoth(op string, handle uintptr, c *Lease, f func(lease.Scope, lease.Lease) error) error {
 	t, err := l.term(op, c)
 	if err != nil {
 		return err
 	}
-	return l.withScope(op, handle, func(s *scope) error { return s.Adopt(t.Lease) })
+	return l.withScope(op, handle, func(s *scope) error { return f(s.Scope, t.Lease) })
 }
-
-// LeaseEscape is tutti_lease_escape.
-func (l *Library) LeaseEscape(c *Lease) error { return l.withTerm("Lease.Escape", c, (*term).Escape) }
 
 // LeaseRelease is tutti_lease_release.
 func (l *Library) LeaseRelease(c *Lease) error {
-	return l.withTerm("Lease.Release", c, func(t *term) error {
+	const op = "Lease.Release"
+	t, err := l.term(op, c)
+	if err != nil {
+		return err
+	}
+	return t.pool.with(op, func() error {
 		defer t.pool.dropEnded()
 		return t.Release()
 	})

@@ -79,17 +79,6 @@ func (p *Pool) withhold(e *entry) {
 	}
 }
 
-// Escape has the lease pass to the parent when its scope ends well.
-func (l Lease) Escape() error {
-	p, err := l.lock("Lease.Escape")
-	if err != nil {
-		return err
-	}
-	defer p.mu.Unlock()
-	l.entry.escapes = true
-	return nil
-}
-
 // Clone returns a copy in memory of its own. On a GPU the copy is queued on the lease's stream.
 func (l Lease) Clone() (call.Buffer, error) {
 	p, err := l.lock("Lease.Clone")

@@ -133,6 +133,41 @@ func (f *frame) remove(e *entry) {
 	f.entries = append(f.entries[:i], f.entries[i+1:]...)
 }
 
+func (p *Pool) check(op string, l Lease) error {
+	switch {
+	case l.entry == nil || l.entry.pool != p:
+		return &fault.ArgumentError{Op: op, Problem: "the lease is not of this scope's pool", Remedy: "pass one that is"}
+	case !l.current():
+		return p.Expired(op, l.site)
+	}
+	return nil
+}
+
+// Escape has a lease outlive the scope, if that ends well. One that would do so anyway is left as it is.
+func (s Scope) Escape(l Lease) error {
+	const op = "Scope.Escape"
+	p, err := s.lock(op)
+	if err != nil {
+		return err
+	}
+	defer p.mu.Unlock()
+	if err := p.check(op, l); err != nil {
+		return err
+	}
+	if l.entry.frame == s.frame {
+		l.entry.escapes = true
+		return nil
+	}
+	for f := l.entry.frame; f != nil; f = f.parent {
+		if f == s.frame {
+			return &fault.LeaseError{
+				Op: op, Taken: p.sites.name(l.site), Problem: "belongs to a scope within this one", Remedy: "let it escape that first",
+			}
+		}
+	}
+	return nil
+}
+
 // Adopt makes a lease of the same pool this scope's.
 func (s Scope) Adopt(l Lease) error {
 	const op = "Scope.Adopt"
@@ -141,13 +176,10 @@ func (s Scope) Adopt(l Lease) error {
 		return err
 	}
 	defer p.mu.Unlock()
+	if err := p.check(op, l); err != nil {
+		return err
+	}
 	e, f := l.entry, s.frame
-	if e == nil || e.pool != p {
-		return &fault.ArgumentError{Op: op, Problem: "the lease is not of this scope's pool", Remedy: "pass one that is"}
-	}
-	if !l.current() {
-		return p.Expired(op, l.site)
-	}
 	graph, err := p.graphOn(f.stream)
 	if err == nil && e.stream != f.stream {
 		err = p.handOver(op, e, f.stream, graph)

@@ -57,7 +57,7 @@ class Scope:
         if lease := lease_of(tensor, self._pool):
             lease.check("Scope.escape")
             if lease.scope is self:
-                _library.check(self._library.tutti_lease_escape(lease.native))
+                _library.check(self._library.tutti_scope_escape(self._handle, lease.native))
                 lease.escapes = True
             elif lease.scope is not None and lease.scope._is_within(self):
                 raise ValueError(f"tutti: {lease.name} belongs to a scope within this one; let it escape that first")

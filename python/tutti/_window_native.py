@@ -27,7 +27,7 @@ _PARAMETERS: dict[str, list[type]] = {
     "tutti_scope_end": [c_void_p, c_int],
     "tutti_scope_take": [c_void_p, c_int, c_int64, c_char_p, c_void_p],
     "tutti_scope_adopt": [c_void_p, c_void_p],
-    "tutti_lease_escape": [c_void_p],
+    "tutti_scope_escape": [c_void_p, c_void_p],
     "tutti_lease_release": [c_void_p],
     "tutti_lease_pin": [c_void_p, _RESULT],
     "tutti_pin_drop": [c_void_p],

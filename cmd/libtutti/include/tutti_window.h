@@ -105,9 +105,9 @@ tutti_status tutti_scope_take(tutti_scope *scope, tutti_type type, int64_t count
 /* Makes this the scope of a lease of the same pool. */
 tutti_status tutti_scope_adopt(tutti_scope *scope, const tutti_lease *lease);
 
-/* Has the lease pass to the parent when its scope ends. From an outermost scope it passes to none, and must
- * then be released or adopted. */
-tutti_status tutti_lease_escape(const tutti_lease *lease);
+/* Has the lease pass to the parent when this scope ends. From an outermost scope it passes to none, and must
+ * then be released or adopted. A lease that outlives this scope anyway is left as it is. */
+tutti_status tutti_scope_escape(tutti_scope *scope, const tutti_lease *lease);
 
 /* Ends the lease before its scope does. */
 tutti_status tutti_lease_release(const tutti_lease *lease);

@@ -67,9 +67,9 @@ EXPORT tutti_status tutti_scope_adopt(tutti_scope *scope, const tutti_lease *lea
   return CORE(core_scope_adopt, (uintptr_t)scope, (tutti_lease *)lease);
 }
 
-EXPORT tutti_status tutti_lease_escape(const tutti_lease *lease) {
+EXPORT tutti_status tutti_scope_escape(tutti_scope *scope, const tutti_lease *lease) {
   REQUIRE(lease);
-  return CORE(core_lease_escape, (tutti_lease *)lease);
+  return CORE(core_scope_escape, (uintptr_t)scope, (tutti_lease *)lease);
 }
 
 EXPORT tutti_status tutti_lease_release(const tutti_lease *lease) {

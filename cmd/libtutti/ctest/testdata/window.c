@@ -37,10 +37,10 @@ static void scopes(tutti_comm *comm, tutti_pool *pool, int rank) {
   OK(tutti_scope_nest(outer, TUTTI_HERE, &inner));
   OK(tutti_scope_take(inner, TUTTI_FLOAT32, 1, TUTTI_HERE, &kept));
   OK(tutti_scope_take(inner, TUTTI_FLOAT32, 1, "the second", &dropped));
-  OK(tutti_lease_escape(&kept));
+  OK(tutti_scope_escape(inner, &kept));
   OK(tutti_scope_end(inner, 0));
   GIVES(tutti_scope_take(inner, TUTTI_FLOAT32, 1, NULL, &large), TUTTI_ERROR_CLOSED, "the scope has been closed or ended");
-  GIVES(tutti_lease_escape(&large), TUTTI_ERROR_ARGUMENT, "the zero lease");
+  GIVES(tutti_scope_escape(outer, &large), TUTTI_ERROR_ARGUMENT, "the zero lease");
   GIVES(sum(comm, dropped.buffer), TUTTI_ERROR_LEASE, "taken at the second is used after its release");
   GIVES(tutti_lease_release(&dropped), TUTTI_ERROR_LEASE, "taken at the second has been released already");
   *(float *)kept.buffer.data = 1 + rank;
