@@ -190,6 +190,14 @@ func TestPoolsThatDriftApartGiveAnError(t *testing.T) {
 	}
 }
 
+func TestRanksThatTakeFromDifferentPoolsAreToldSo(t *testing.T) {
+	each(t, []world{hostGoroutines}, 2, func(r *rank) {
+		s := []lender{r.lender(0), r.lender(1 << 20)}[r.index].begin()
+		_, err := s.Take(r.ctx, tutti.TypeInt32, 1)
+		failsWith[*tutti.MismatchError](r, s.End(err), "pools have drifted apart")
+	})
+}
+
 func TestEveryCollectiveThatComparesLeasesSeesEachOfThem(t *testing.T) {
 	calls := []func(c *tutti.Comm, ctx context.Context, whole, other tutti.Buffer) error{
 		func(c *tutti.Comm, ctx context.Context, a, b tutti.Buffer) error {

@@ -189,6 +189,21 @@ func TestAFailedScopeQuarantinesItsLeases(t *testing.T) {
 	})
 }
 
+func TestFailedScopesDoNotPileUpOrdinaryMemory(t *testing.T) {
+	each(t, poolWorlds, 2, func(r *rank) {
+		l := r.lender(page)
+		for range 5 {
+			failure := l.pool.Scope(l.stream, func(s tutti.Scope) error {
+				b := l.take(s, page).Buffer()
+				r.ok(l.On(l.stream).AllReduce(r.ctx, b, b, tutti.Max))
+				return errors.ErrUnsupported
+			})
+			equal(r, "the error", failure, errors.ErrUnsupported)
+		}
+		l.has(tutti.PoolStats{Misses: 1, Fallbacks: 4, Bytes: page, Quarantined: 2})
+	})
+}
+
 func TestTheLimitCountsTheMemoryThatWindowsTake(t *testing.T) {
 	each(t, []world{hostProcesses}, 1, func(r *rank) {
 		const limit = 16 << 20

@@ -10,6 +10,7 @@ import (
 type lending struct {
 	mu      sync.Mutex
 	windows int // how many have been numbered
+	kept    int // likewise for pools
 	pools   []Pool
 	leaked  error
 	waits   []*signalWait // on the host, those that have had to wait
@@ -23,13 +24,14 @@ type Pool interface {
 	Outstanding() error
 }
 
-// Keep has the communicator close a pool, until the returned function is called.
-func (c *Comm) Keep(p Pool) (forget func()) {
+// Keep has the communicator close a pool, until forget is called. The pool's number is the same on all ranks.
+func (c *Comm) Keep(p Pool) (number int, forget func()) {
 	l := &c.lending
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.pools = append(l.pools, p)
-	return func() {
+	l.kept++
+	return l.kept, func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		l.pools = slices.DeleteFunc(l.pools, func(other Pool) bool { return other == p })

@@ -73,7 +73,7 @@ func (p *Pool) grow(ctx context.Context, nbytes int, mayEvict bool) (*entry, err
 		return nil, err
 	}
 	if mayEvict {
-		if err := p.makeRoom(nbytes); err != nil {
+		if err := cmp.Or(p.dropQuarantinedFallbacks(), p.makeRoom(nbytes)); err != nil {
 			return nil, p.comm.Fail(err)
 		}
 	}
@@ -109,6 +109,17 @@ func (p *Pool) fallBack(ctx context.Context, e *entry, reason string) (err error
 			"reason", reason, "bytes", e.nbytes, "limit", p.limit, "pooled", p.stats.Bytes)
 	}
 	return nil
+}
+
+// dropQuarantinedFallbacks frees ordinary memory that no limit bounds. All ranks have come past the failure that
+// withheld it, so on a GPU the calls that were queued then can end, which the freeing waits for.
+func (p *Pool) dropQuarantinedFallbacks() (err error) {
+	for _, e := range slices.Clone(p.entries) {
+		if e.plain && e.state == quarantined && !e.window.Loan().Borrowed() && !slices.ContainsFunc(e.owners, isOpen) {
+			err = cmp.Or(err, p.discard(e))
+		}
+	}
+	return err
 }
 
 // makeRoom closes free windows, smallest first, if that is enough for a new one to stay within the limit.

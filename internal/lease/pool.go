@@ -85,7 +85,8 @@ func New(ctx context.Context, comm *core.Comm, device *gpu.Device, limit int) (*
 		device.NotePool()
 	}
 	p := &Pool{comm: comm, device: device, limit: limit, sites: sites{byPC: map[uintptr]call.Site{}, byText: map[string]call.Site{}}}
-	p.forget = comm.Keep(p)
+	number, forget := comm.Keep(p)
+	p.history, p.forget = mix(uint64(number)), forget // so that no pool passes for another
 	return p, nil
 }
 
