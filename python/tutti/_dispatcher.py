@@ -40,6 +40,8 @@ class Dispatcher:
         except Exception as error:
             self._refuse(error, COLLECTIVES[add])
             raise
+        if batch:
+            batch.hold_leases()
         if is_async:
             return batch or self._start(Work(plan))
         if not batch:
@@ -75,7 +77,10 @@ class Dispatcher:
         except Exception as error:
             self._refuse(error, None)
             raise
-        return self._start(work) if is_last else work
+        if is_last:
+            return self._start(work)
+        work.hold_leases()
+        return work
 
     def open_batch(self) -> None:
         self._batch.announced = Work(Plan())
@@ -86,6 +91,7 @@ class Dispatcher:
 
     def _start(self, work: Work) -> Work:
         self.scheduler.start(work)
+        work.hold_leases()
         return work
 
     def _refuse(self, error: Exception, collective: Operation | None) -> None:

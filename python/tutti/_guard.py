@@ -5,9 +5,8 @@ as a constructor, a backward pass or C++ code, gets the same text as a RuntimeEr
 address. Nothing here has a finalizer: a tensor's death means nothing to its lease or its window.
 """
 
-import contextlib
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -61,6 +60,9 @@ class Term:
             increment_version(self._tensor)  # so that at least a backward pass refuses what it has saved
         self._storage, self._tensor, self.ending = None, None, ending
 
+    def note_call(self, is_over: Callable[[], bool]) -> None:
+        """Hear of a call that goes on using the memory after the program has made it."""
+
     def check(self, op: str) -> None:
         if self.ending:
             raise LeaseError(f"tutti: {op}: {self.name} {self.ending}")
@@ -93,7 +95,6 @@ class GuardedTensor(Tensor):
     ) -> Any:
         guarded: list[GuardedTensor] = []
         _collect(args, guarded)
-        fixed = 0 if func in _RESIZING else len(guarded)  # the rest may be outputs, which are given by keyword
         if kwargs:
             _collect(kwargs.values(), guarded)
         else:
@@ -103,13 +104,19 @@ class GuardedTensor(Tensor):
                 tensor._term.check(_name_of(func))
         if len(types) > 1 and any(kind is not cls and kind is not Tensor for kind in types):
             args, kwargs = tree_map_only(cls, plain, (args, kwargs))  # so that the other subclass has its turn
-            return func(*args, **kwargs)
+            result = func(*args, **kwargs)
+            with DisableTorchFunctionSubclass():
+                return _reclaim_views(result, guarded)
         with DisableTorchFunctionSubclass():
-            if fixed < len(guarded):
-                with _shapes_kept_on_error(guarded[fixed:]):
-                    result = func(*args, **kwargs)
-            else:
+            layouts = [(tensor.shape, tensor.stride(), tensor.storage_offset()) for tensor in guarded]
+            try:
                 result = func(*args, **kwargs)
+            except RuntimeError:
+                # PyTorch enlarges a shape before it finds that the storage cannot grow.
+                for tensor, layout in zip(guarded, layouts, strict=True):
+                    if tensor.shape != layout[0]:
+                        tensor.as_strided_(*layout)
+                raise
             if type(result) is Tensor:
                 _guard_if_view(result, guarded)
             elif isinstance(result, (tuple, list)) and result and isinstance(result[0], Tensor):
@@ -151,22 +158,6 @@ _HARMLESS = {
 }
 
 
-_RESIZING = {Tensor.resize_, Tensor.resize_as_, Tensor.set_}
-
-
-@contextlib.contextmanager
-def _shapes_kept_on_error(tensors: list[GuardedTensor]) -> Iterator[None]:
-    """PyTorch enlarges a shape before it finds that the storage cannot grow, which would leave it over other leases."""
-    before = [(tensor.shape, tensor.stride(), tensor.storage_offset()) for tensor in tensors]
-    try:
-        yield
-    except RuntimeError:
-        for tensor, (shape, strides, offset) in zip(tensors, before, strict=True):
-            if tensor.shape != shape:
-                tensor.as_strided_(shape, strides, offset)
-        raise
-
-
 def _guard(tensor: Tensor, term: Term) -> Tensor:
     tensor.__class__ = GuardedTensor
     vars(tensor)["_term"] = term
@@ -184,15 +175,30 @@ def _collect(values: Iterable[object], into: list[GuardedTensor]) -> None:
 
 
 def _guard_if_view(result: object, guarded: list[GuardedTensor]) -> None:
-    if type(result) is not Tensor:
-        return
+    if type(result) is Tensor and (term := _term_of(result, guarded)):
+        _guard(result, term)
+
+
+def _reclaim_views(result: Any, guarded: list[GuardedTensor]) -> Any:
+    """Guard the views among another subclass's results, such as that of ``lease += other``. Each has one class."""
+    if isinstance(result, Tensor):
+        term = _term_of(result, guarded)
+        return _guard(result.as_subclass(Tensor), term) if term else result
+    if isinstance(result, (tuple, list)):
+        items = [_reclaim_views(each, guarded) for each in result]
+        if any(new is not old for new, old in zip(items, result, strict=True)):
+            return getattr(result, "_make", type(result))(items)
+    return result
+
+
+def _term_of(result: Tensor, guarded: list[GuardedTensor]) -> Term | None:
     try:
         for tensor in guarded:
             if torch._C._is_alias_of(result, tensor):  # type: ignore[attr-defined]
-                _guard(result, tensor._term)
-                return
+                return tensor._term
     except RuntimeError:  # the result has no storage, as a sparse one does not
-        return
+        pass
+    return None
 
 
 def _backend_refuses(func: Callable[..., Any], kwargs: dict[str, Any], tensor: Tensor) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from tutti._guard import GuardedTensor, plain
+from tutti._guard import GuardedTensor, Term, plain
 from tutti._library import BUFFER, CALL, UNUSED, Buffer, Memory, Operation, Reduction, Type
 
 # The library's type for a dtype, and how many of those make one element. Any other dtype travels
@@ -40,12 +40,13 @@ class Plan:
     is staged: copied in when it is added, and copied out by finish.
     """
 
-    __slots__ = ("_borrowed", "_calls", "_copies", "_place", "_received", "device", "results", "sender")
+    __slots__ = ("_borrowed", "_calls", "_copies", "_place", "_received", "device", "results", "sender", "terms")
 
     def __init__(self) -> None:
         self.device: torch.device | None = None
         self.results: list[Tensor] = []
         self.sender: ctypes.c_int32 | None = None  # of the latest receive
+        self.terms: list[Term] = []  # of the leases and windows among its tensors
         self._place = (0, 0)  # the memory and device of every buffer
         self._received: tuple[int, ...] = ()  # addresses
         self._calls: list[tuple[tuple[int, ...], int, int]] = []
@@ -178,6 +179,8 @@ class Plan:
     def _admit(self, tensor: Tensor) -> Tensor:
         """Return the plain tensor behind tensor, if the library can use its memory."""
         if type(tensor) is not Tensor:
+            if type(tensor) is GuardedTensor:
+                self.terms.append(tensor._term)
             tensor = unwrap(tensor)
         if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
             raise ValueError(

@@ -77,6 +77,8 @@ class Pool(Member):
                 f"tutti: Pool.release: {lease.name} has been released already; "
                 "release it once, or leave that to its scope"
             )
+        if lease.is_in_use():
+            raise lease.withhold("Pool.release")
         status = self._library.tutti_lease_release(lease.native)
         if status != Status.ERROR_ARGUMENT:  # which means that another thread is in a call
             lease.end(RELEASED)

@@ -104,12 +104,16 @@ class Scope:
             self._end(failed=error is not None)
 
     def _end(self, *, failed: bool) -> None:
+        busy = [lease for lease in self._leases if not failed and not lease.escapes and lease.is_in_use()]
+        errors = [lease.withhold("Scope.End") for lease in busy]
         escaped = self._settle(failed)
         _library.check(self._library.tutti_scope_end(self._handle, failed))
         parent = self._parent
         if parent is not None and parent._is_open and parent._stream != self._stream:
             for lease in escaped:
                 parent._adopt(lease)
+        if errors:
+            raise errors[0]
 
     def _settle(self, failed: bool) -> list[Lease]:
         """Do to the records what the library does at a scope's end, and return the leases that escape."""

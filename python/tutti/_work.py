@@ -44,6 +44,7 @@ class Work(dist.Work):
         self._progress: Progress | None = None
         self._on_settled: Callable[[Work, Exception | None], object] | None = None
         self._captured: tuple[torch.cuda.Stream, torch.cuda.Event] | None = None
+        self._joined = False  # a stream has waited for the captured calls
         self._polling = threading.Lock()
         self._settled = False
         self._error: Exception | None = None
@@ -66,6 +67,11 @@ class Work(dist.Work):
 
     def follow(self, progress: Progress, on_settled: Callable[["Work", Exception | None], object]) -> None:
         self._progress, self._on_settled = progress, on_settled
+
+    def hold_leases(self) -> None:
+        """Keep the leases that the plan has been given from a release before the calls end."""
+        while self.plan.terms:
+            self.plan.terms.pop().note_call(lambda: self._joined or self.poll(0))
 
     def join_capture(self, stream: torch.cuda.Stream) -> None:
         """Stand for calls that a CUDA graph has captured on stream. Only streams can wait for those."""
@@ -121,6 +127,7 @@ class Work(dist.Work):
         if self._captured:
             stream, event = self._captured
             torch.cuda.current_stream(stream.device).wait_event(event)
+            self._joined = True
         elif not self._settled:
             self._require_started()
             seconds = timeout.total_seconds() if timeout else 0
@@ -173,6 +180,7 @@ class Work(dist.Work):
         future: Future[list[Tensor]] = Future(devices=[stream.device])
         with torch.cuda.stream(stream):  # whoever uses the future will wait for this stream
             future.set_result(self.plan.results)
+        self._joined = True
         return future
 
     def _chained_future(self) -> Future[list[Tensor]]:

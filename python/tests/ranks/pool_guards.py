@@ -76,6 +76,11 @@ def check_lease_that_cannot_grow_keeps_its_shape(w):
             with raises(RuntimeError, "not resizable"):
                 grow()
             assert (t.shape, t.stride(), t.storage_offset()) == ((2,), (2,), 4)
+        for grow in (torch.resize_as_, lambda t, _: t.addbmm_(large[None], large.T[None])):
+            corner = whole[:1, :1]
+            with raises(RuntimeError, "not resizable"):
+                grow(corner, large)
+            assert corner.shape == (1, 1)
         t.fill_(1)
         same(whole.clone(), torch.tensor([[0.0, 0, 0, 0], [1, 0, 1, 0]]))
 
@@ -113,9 +118,20 @@ def check_other_subclasses_keep_their_turn(w):
     class Marked(torch.Tensor):
         pass
 
-    with new_pool(w) as pool, pool.scope() as scope:
+    pool = new_pool(w)
+    with pool.scope() as scope:
         t, marked = scope.empty(2).zero_(), w.blank(2).as_subclass(Marked)
         assert type(t + marked) is type(marked + t) is Marked
+        views = [t.view_as(marked), torch.add(marked, 1, out=t), torch.broadcast_tensors(marked, t)[1]]
+        t += marked
+        scope.escape(t)
+    for view in (t, *views):
+        view.sum()
+    pool.release(t)
+    for view in (t, *views):
+        with raises(LeaseError, "used after its release"):
+            view.sum()
+    pool.close()
 
 
 def check_backward_refuses_what_it_saved(w):

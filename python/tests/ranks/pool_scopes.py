@@ -1,5 +1,6 @@
 """The lives of leases, and that nothing but scopes and releases decides them."""
 
+import contextlib
 import gc
 import math
 
@@ -37,6 +38,30 @@ def check_windows_are_lent_again(w):
         assert pool.stats() == tutti.PoolStats(2, 1, 0, 0, 4096, 1, 0, 0, 0)
         with pool.scope() as scope:
             assert [scope.empty(shape, torch.bool).shape for shape in (0, (), [2, 0])] == [(0,), (), (2, 0)]
+
+
+def check_lease_in_an_unfinished_call_is_not_lent_again(w):
+    def start(tensor, group):
+        if w.rank > 0:
+            dist.barrier()  # so that rank 0's call cannot end before its scope does
+        return dist.all_reduce(tensor, group=group, async_op=True)
+
+    with subgroup(w) as group:
+        for view, by_hand in ((torch.flatten, False), (torch.t, False), (torch.t, True)):
+            pool = new_pool(w)
+            expected = raises(LeaseError, "pool_scopes.py.* is still used by a call in progress")
+            with expected if w.rank == 0 else contextlib.nullcontext(), pool.scope() as scope:
+                tensor = scope.empty((4, 4)).fill_(1)
+                work = start(view(tensor), group)
+                if w.rank > 0:
+                    work.wait()
+                elif by_hand:
+                    pool.release(tensor)
+            if w.rank == 0:
+                assert states(pool) == (0, 0, 1)
+                dist.barrier()
+                work.wait()
+            pool.close()
 
 
 def check_nesting_escape_and_adoption(w):
