@@ -80,18 +80,22 @@ func (c *Comm) noteFailure(err error) {
 		if cycle, ok := errors.AsType[*fault.DeadlockError](err); ok {
 			c.tracker.Condemn(cycle)
 		}
-		c.cfg.debugLog.Failed(&c.group, err)
-		c.tracker.flight.Fail(c.index, err)
-		if c.cfg.Dumps == "" {
-			return
-		}
-		if folder, err := c.cfg.Dumps.Put(c.tracker.flight.Dump()); err != nil {
-			c.cfg.Log.Warn("tutti: the flight recorder's dump could not be saved; set "+settings.DumpsVariable+" to another folder, or to off",
-				"rank", c.GlobalRank(), "cause", err)
-		} else {
-			c.cfg.debugLog.Info(debuglog.Init, "dumped", "folder", folder)
-		}
+		c.recordFailure(err)
 	})
+}
+
+func (c *Comm) recordFailure(err error) {
+	c.cfg.debugLog.Failed(&c.group, err)
+	c.tracker.flight.Fail(c.index, err)
+	if c.cfg.Dumps == "" {
+		return
+	}
+	if folder, err := c.cfg.Dumps.Put(c.tracker.flight.Dump()); err != nil {
+		c.cfg.Log.Warn("tutti: the flight recorder's dump could not be saved; set "+settings.DumpsVariable+" to another folder, or to off",
+			"rank", c.GlobalRank(), "cause", err)
+	} else {
+		c.cfg.debugLog.Info(debuglog.Init, "dumped", "folder", folder)
+	}
 }
 
 // hasPendingCalls is for a rank that gives up, as a watchdog does when its own timeout has passed.

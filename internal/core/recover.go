@@ -89,10 +89,19 @@ func (c *Comm) agree(
 		next = nil
 	}
 	task.Ended = func() error { return *cmp.Or(c.ending.Load(), new(error)) }
-	if outcome, err = accord.Reach(limited, task); err != nil {
-		if timeout, ok := errors.AsType[*fault.TimeoutError](err); ok && timeout.Err != nil {
-			timeout.Err = ctx.Err() // the default timeout is no error of the caller's context
-		}
+	c.tracker.flight.Recover(c.index, task.Op)
+	outcome, err = accord.Reach(limited, task)
+	timeout, timedOut := errors.AsType[*fault.TimeoutError](err)
+	if timedOut && timeout.Err != nil {
+		timeout.Err = ctx.Err() // the default timeout is no error of the caller's context
+	}
+	if timedOut && task.Last {
+		c.noteFailure(c.roster.Err()) // now, or it would later take the place of this one
+		c.recordFailure(err)
+	} else {
+		c.tracker.flight.Recover(c.index, "")
+	}
+	if err != nil {
 		return nil, outcome, err
 	}
 	if device := c.gpu.Attached(); device != nil {

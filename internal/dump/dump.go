@@ -36,7 +36,9 @@ type Header struct {
 	TakenNs int64  `json:"taken_ns"`
 	Fate    string `json:"fate"`
 	Failure
-	Dropped uint64 `json:"dropped"` // earlier calls that are not in the dump
+	Fatal   bool   `json:"fatal,omitempty"`   // the launcher ended the job because this rank had ended
+	Stopped bool   `json:"stopped,omitempty"` // by a signal or a debugger
+	Dropped uint64 `json:"dropped"`           // earlier calls that are not in the dump
 }
 
 // The fates of a rank.
@@ -73,6 +75,9 @@ type Group struct {
 	State   string `json:"state"`
 	Failure
 	Overcome bool `json:"overcome,omitempty"` // the rank has gone on since it failed or was aborted
+	// Recovery is "shrink" or "grow" while the rank is in that call, and after a shrink that failed.
+	Recovery   string `json:"recovery,omitempty"`
+	RecoveryNs int64  `json:"recovery_ns,omitempty"` // when that began
 }
 
 // The states of a group.
@@ -95,6 +100,7 @@ type Call struct {
 	Memory    string `json:"memory"`
 	Stream    string `json:"stream,omitempty"`
 	Blocking  bool   `json:"blocking"`
+	Started   bool   `json:"started,omitempty"` // it was made without waiting, even if a thread has waited since
 	State     string `json:"state"`
 	IssuedNs  int64  `json:"issued_ns"`
 	EndedNs   int64  `json:"ended_ns,omitempty"`

@@ -94,6 +94,7 @@ func (s *supervisor) withoutOldLosses(dumps []*dump.Dump) []*dump.Dump {
 
 // completeFate adds what only the launcher knows.
 func (s *supervisor) completeFate(d *dump.Dump, r *rank) {
+	d.Fatal = r == s.first
 	switch {
 	case d.Fate == dump.GaveUp && d.Cause != "":
 	case slices.Contains(s.stopped, r): // what it did after that signal was not its own doing
@@ -110,7 +111,8 @@ func involved(d *dump.Dump) bool {
 }
 
 func hung(d *dump.Dump) bool {
-	return slices.ContainsFunc(d.Calls, func(c dump.Call) bool {
+	recovering := func(g dump.Group) bool { return g.Recovery != "" && d.TakenNs-g.RecoveryNs > int64(hungAfter) }
+	return slices.ContainsFunc(d.Groups, recovering) || slices.ContainsFunc(d.Calls, func(c dump.Call) bool {
 		return (c.State == dump.Pending && d.TakenNs-c.IssuedNs > int64(hungAfter)) || (c.State == dump.Failed && c.EndedNs-c.IssuedNs > int64(hungAfter))
 	})
 }

@@ -35,6 +35,15 @@ func TestPlayARank(t *testing.T) {
 			must(t, err)
 		}
 	}
+	if ending == "shrink" { // which rank 1 never calls
+		if comm.Rank() == 2 {
+			os.Exit(3)
+		} else if comm.Rank() == 1 {
+			time.Sleep(time.Hour)
+		}
+		_, err = comm.Shrink(ctx)
+		must(t, err)
+	}
 	must(t, comm.Barrier(ctx))
 	must(t, comm.Barrier(ctx))
 	if comm.Rank() == 1 {
@@ -62,7 +71,7 @@ func TestPlayARank(t *testing.T) {
 func startRanks(t *testing.T, ending string, env ...string) (l *launched, shelf string) {
 	shelf = t.TempDir()
 	job := shell(3, `unset `+jobVariable+`; exec "$SELF" -test.run='^TestPlayARank$'`)
-	if ending == "second" {
+	if ending == "second" || ending == "shrink" {
 		job.Survive = 1
 	}
 	return start(t, job, append(env, endingVariable+"="+ending, settings.DumpsVariable+"="+shelf)...), shelf
@@ -90,6 +99,11 @@ func TestTheRecorderOutlivesItsRank(t *testing.T) {
 func TestALossThatTheJobHadSurvivedIsNotBlamed(t *testing.T) {
 	l, _ := startRanks(t, "second")
 	l.finish(StatusFailed, "had gone on after rank 2", "Cause     Rank 1 died", " in 2 dumps")
+}
+
+func TestARankThatNeverShrinksIsBlamed(t *testing.T) {
+	l, _ := startRanks(t, "shrink", "TUTTI_TIMEOUT=2s")
+	l.finish(StatusFailed, "Culprit   rank 1", "Rank 0 has waited in the shrink")
 }
 
 func TestAHungJobThatIsStoppedGetsAVerdict(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/tutti/tutti/internal/dump"
 	"github.com/tutti/tutti/internal/transport/shm"
@@ -117,6 +118,15 @@ func (f *Flight) Bind(gpu, bus string) { f.edit(func() { f.cover.GPU, f.cover.GP
 // Fail notes the failure of a communicator.
 func (f *Flight) Fail(group uint32, err error) {
 	f.editGroup(group, func(g *coverGroup) { g.Failure, g.Ended = failureOf(err), f.lastIndex })
+}
+
+// Recover notes that the rank has entered a shrink or a growth of a communicator or, given "", has left it.
+func (f *Flight) Recover(group uint32, op string) {
+	f.editGroup(group, func(g *coverGroup) {
+		if g.Recovery, g.RecoveryNs = op, 0; op != "" {
+			g.RecoveryNs = time.Now().UnixNano()
+		}
+	})
 }
 
 // Leave notes that the rank has closed or aborted a communicator.

@@ -132,7 +132,7 @@ func (r *Record) describe(group string, start, taken fix) dump.Call {
 	s, state := r.Signature, r.State()
 	c := dump.Call{
 		Group: group, Seq: r.Seq, Op: opNames[s.Kind], Count: s.Count, Memory: "host", State: stateNames[state],
-		Blocking: r.Waiter != 0, IssuedNs: unixNs(r.Issued, start, taken),
+		Blocking: r.Waiter != 0, Started: r.Manner()&Blocking == 0, IssuedNs: unixNs(r.Issued, start, taken),
 	}
 	if state != Pending {
 		c.EndedNs = unixNs(r.Ended, start, taken)

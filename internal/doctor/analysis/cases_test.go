@@ -197,6 +197,77 @@ func TestLiveJobs(t *testing.T) {
 	})
 }
 
+// record changes one rank's record.
+func record(rank int, edit func(*evidence.Rank)) change {
+	return func(job *evidence.Job) { edit(job.Ranks[rank]) }
+}
+
+func TestTransfersThatWerePostedAhead(t *testing.T) {
+	aside := func(job *evidence.Job) {
+		for _, r := range job.Ranks {
+			for i := range r.Calls {
+				r.Calls[i].Aside = true
+			}
+		}
+	}
+	ring, stalled := script{"recv1? ar+9 running", "recv0? ar+9 running"}, script{"ar ar?", "recv0?& ar ar?", "recv0?& ar"}
+	check(t, []testCase{
+		{"while the job works", tutti, ring, "healthy [] []", "", with(live(5 * time.Second))},
+		{"once it has stopped working", tutti, ring, "deadlock [] [0 1]", "", with(aside, live(time.Minute))},
+		{"by a straggler", tutti, stalled, "missing [2] []", "also has an unfinished recv from rank 0", with(aside, live(5*time.Second))},
+		{"and now awaited", tutti, script{"ar ar?", "ar ar?", "recv0? ar"}, "deadlock [] [0 2]", "", with(live(time.Minute))},
+	})
+}
+
+func TestARankThatFreezesInACall(t *testing.T) {
+	stop := func(r *evidence.Rank) { r.Stopped = true }
+	awaits := func(rank, other int) change { return record(rank, func(r *evidence.Rank) { r.Awaited = []int{other} }) }
+	inside, timedOut, oneHost := script{"ar?", "ar?", "ar?"}, script{"ar!", "ar?", "ar!"}, hosts("x", "x", "x")
+	check(t, []testCase{
+		{"stopped", tutti, inside, "missing [1] []", "a debugger", with(record(1, stop), live(3*time.Second))},
+		{"all stopped", tutti, inside, "healthy [] []", "", with(record(0, stop), record(1, stop), record(2, stop), live(3*time.Second))},
+		{"named by all timeouts", tutti, timedOut, "missing [1] []", "timed out waiting", with(awaits(0, 1), awaits(2, 1), oneHost)},
+		{"named by some", tutti, timedOut, "environment [] []", "", with(awaits(0, 1), awaits(2, 0), oneHost)},
+		{"named across a network", tutti, timedOut, "environment [] []", "", with(awaits(0, 1), awaits(2, 1), hosts("x", "y", "x"))},
+	})
+}
+
+func TestReceivesFromAnyRank(t *testing.T) {
+	check(t, []testCase{
+		{"one sender is left", tutti, script{"recv recv?", "send0 finished", ""}, "missing [2] []", "Only rank 2 is left", nil},
+		{"two are", tutti, script{"recv recv?", "send0", ""}, "unknown [] [1 2]", "from any rank", nil},
+		{"none is", tutti, script{"recv recv?", "send0 finished", "finished"}, "unknown [] [1 2]", "All the others have finished", nil},
+	})
+}
+
+func TestRecoveries(t *testing.T) {
+	shrunk := func(job *evidence.Job) {
+		for _, r := range job.Ranks {
+			if r.Fate != evidence.Died {
+				r.Lost, r.Groups[0].Members, r.Groups[0].Size = []int{0}, []int{1, 2, 3}, 3
+			}
+		}
+	}
+	in := func(op string, ranks ...int) change {
+		return func(job *evidence.Job) {
+			for _, m := range ranks {
+				job.Ranks[m].Groups[0].Recovery, job.Ranks[m].Groups[0].RecoveryNs = op, job.Ranks[m].AsOfNs
+			}
+		}
+	}
+	fatal, later := record(0, func(r *evidence.Rank) { r.Fatal = true }), live(5*time.Second)
+	well, broken := script{"b.ar died", "ar running", "ar running", "ar running"}, script{"ar died", "ar ar!", "ar ar!", "ar ar!"}
+	check(t, []testCase{
+		{"a loss that was survived", tutti, well, "healthy [] []", "gone on without rank 0", with(shrunk)},
+		{"and a later straggler", tutti, script{"b.ar died", "ar ar?", "ar", "ar ar?"}, "missing [2] []", "", with(shrunk)},
+		{"with no dump of the lost", tutti, script{"-", "ar finished", "ar finished", "ar finished"}, "healthy [] []", "", with(shrunk)},
+		{"a loss that the launcher did not allow", tutti, well, "missing [0] []", "died", with(shrunk, fatal)},
+		{"a shrink that has just begun", tutti, broken, "missing [0] []", "died", with(in("shrink", 1, 3))},
+		{"a rank that never shrinks", tutti, broken, "missing [2] []", "Ranks 1, 3 have waited in the shrink", with(in("shrink", 1, 3), later)},
+		{"no replacement", tutti, well, "missing [0] []", "no replacement of rank 0", with(shrunk, in("grow", 1, 2, 3), later)},
+	})
+}
+
 func TestSeveralInputs(t *testing.T) {
 	oom := func(ranks ...int) change {
 		return clue(evidence.Clue{Role: evidence.Cause, Verdict: evidence.Missing, Culprits: ranks, Summary: "Out of memory."})

@@ -31,6 +31,7 @@ func (v *view) idleRanks(waits []*wait) *finding {
 		"Usual causes are a stalled data loader or file system, an exception, and fewer batches than the other ranks.", ranks(lacking[:1]))
 	f.citeEnd(first)
 	f.citeWait(w)
+	f.mentionAside(first)
 	if first.presumedOut {
 		f.notes = append(f.notes, fmt.Sprintf("The dump of rank %d has %s as unfinished, but others got through it, and gloo marks calls late. "+
 			"If py-spy shows the rank inside that call, check the network.", first.number, first.calls[len(first.calls)-1].label()))

@@ -37,12 +37,31 @@ func (v *view) unexplained(waits []*wait) *finding {
 			f.verdict, f.remedy = evidence.Environment, checkFabric
 			f.detail = fmt.Sprintf("All ranks made %s alike, but it never ended on %s. That points to the network or the hardware.", w.call.label(), ranks(w.waiting))
 		}
+	case w.call.Shape.Kind == evidence.Recv && w.call.track.peer < 0 && w.call.record.Origin == evidence.TuttiDump && !w.call.group.open:
+		v.explainAnySender(f, w.call)
 	default:
 		f.suspects = v.where(func(r *rank) bool { return r.idle() && !holds(w.passed, r.number) })
 		f.detail += ". No rank is known to be missing from it, but the records do not say which ranks take part."
 		f.remedy = "Check that every rank left a dump, the highest too: one that did not is the likely cause. If all did, check the network."
 	}
 	return f
+}
+
+// explainAnySender completes the finding on a receive from any rank, which every member could end.
+func (v *view) explainAnySender(f *finding, c call) {
+	others := filter(c.group.members, func(m int) bool { return m != c.rank.number })
+	f.suspects = filter(others, func(m int) bool { return v.ranks[m].fate != evidence.Finished })
+	f.detail += " for a message from any rank, and none has sent it."
+	f.remedy = "Compare the number of messages that the ranks send with the number that this one expects."
+	switch {
+	case len(f.suspects) == 0:
+		f.suspects, f.detail = others, f.detail+" All the others have finished."
+	case len(f.suspects) == 1 && v.ranks[f.suspects[0]].unoccupied():
+		f.verdict, f.culprits = evidence.Missing, f.suspects
+		f.detail += fmt.Sprintf(" Only %s is left to, and it is in no call.", ranks(f.culprits))
+		f.remedy = fmt.Sprintf("See what %s does after its last call.", ranks(f.culprits))
+		f.citeEnd(&v.ranks[f.culprits[0]])
+	}
 }
 
 // allWell is the finding when no call is at fault.

@@ -60,7 +60,7 @@ func (v *view) settle() {
 	for i := range v.ranks {
 		v.markStaleSenders(&v.ranks[i])
 	}
-	v.unseen = v.where(func(r *rank) bool { return r.sight != whole })
+	v.unseen = v.where(func(r *rank) bool { return r.sight != whole && !holds(v.lost, r.number) })
 	v.closeGroups()
 	fronts := make([]front, len(v.groups))
 	for i, g := range v.groups {
@@ -72,6 +72,7 @@ func (v *view) settle() {
 		}
 	}
 	v.replay()
+	v.setAside()
 	for i := range v.ranks {
 		v.ranks[i].findReached()
 	}
@@ -85,7 +86,7 @@ func (v *view) closeGroups() {
 	}
 	var sinceNs int64
 	for i := range v.ranks {
-		if r := &v.ranks[i]; r.record.Wrapped && len(r.calls) == 0 {
+		if r := &v.ranks[i]; r.record == nil || r.record.Wrapped && len(r.calls) == 0 {
 			return
 		} else if r.record.Wrapped {
 			sinceNs = max(sinceNs, r.calls[0].IssuedNs)

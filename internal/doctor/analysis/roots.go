@@ -11,6 +11,9 @@ import (
 // itself waits is a victim, so an end is a rank that waits for nobody, a cycle, or a call that all
 // its ranks are in. The explanations that are best borne out are tried first.
 func (v *view) rootOfWaits() *finding {
+	if f := v.stalledRecovery(); f != nil {
+		return f
+	}
 	overdue := slices.DeleteFunc(slices.Clone(v.waits), func(w *wait) bool { return !v.overdue(w) })
 	cycle, proven := v.findCycle(overdue)
 	if proven {

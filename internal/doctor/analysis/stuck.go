@@ -25,7 +25,7 @@ func (v *view) stuckCall(waits []*wait) *finding {
 		if !full(other) {
 			continue
 		}
-		for _, explain := range []func(*wait) *finding{v.lateComers, unstarted, unbalanced} {
+		for _, explain := range []func(*wait) *finding{v.lateComers, frozen, unstarted, unbalanced} {
 			if f := explain(other); f != nil {
 				return f
 			}
@@ -108,6 +108,54 @@ func (v *view) cameTooLate(g *group, seq int64) *finding {
 	f.remedy = fmt.Sprintf("See what %s does before that call. If it is meant to take so long, as a checkpoint may, raise the timeout.", ranks(f.culprits[:1]))
 	f.cite(late[0].call, "came too late")
 	f.cite(first.call, "came first")
+	return f
+}
+
+// stoppedIn returns the ranks that a signal or a debugger has stopped inside a call, unless all are.
+func stoppedIn(w *wait) (stopped []int) {
+	for _, c := range w.calls {
+		if c.record.Stopped {
+			stopped = append(stopped, c.rank.number)
+		}
+	}
+	if len(stopped) == len(w.calls) {
+		return nil
+	}
+	return distinct(stopped)
+}
+
+// awaitedIn returns the ranks that all timeouts in a call name. That counts only within a host, where
+// each rank sees how far all others are. Between hosts a rank names its neighbour, or a dead link's other end.
+func awaitedIn(w *wait) (awaited []int) {
+	var inside []int
+	for _, c := range w.calls {
+		named := distinct(c.record.Awaited)
+		if c.rank.host == "" || c.rank.host != w.call.rank.host || (awaited != nil && named != nil && !slices.Equal(named, awaited)) {
+			return nil
+		}
+		if inside = append(inside, c.rank.number); named != nil {
+			awaited = named
+		}
+	}
+	if inside = distinct(inside); len(awaited) >= len(inside) || slices.ContainsFunc(awaited, func(m int) bool { return !holds(inside, m) }) {
+		return nil
+	}
+	return awaited
+}
+
+// frozen blames the ranks that made a call and then did nothing in it.
+func frozen(w *wait) *finding {
+	f, how := &finding{verdict: evidence.Missing, culprits: stoppedIn(w)}, "a signal or a debugger has stopped"
+	if f.remedy = "Let it continue, or kill it."; len(f.culprits) == 0 {
+		f.culprits, how = awaitedIn(w), "the others timed out waiting for"
+		f.remedy = "See whether it was stopped, frozen or out of memory. On a GPU, look for earlier work on its stream that does not end."
+	}
+	if len(f.culprits) == 0 {
+		return nil
+	}
+	f.detail = fmt.Sprintf("%s made %s, but did not get on with it: %s %s.", capital(ranks(f.culprits)), w.call.label(), how, verb(f.culprits, "it", "them"))
+	f.cite(w.calls[slices.IndexFunc(w.calls, func(c call) bool { return c.rank.number == f.culprits[0] })], "is where it stands")
+	f.citeWait(w)
 	return f
 }
 

@@ -142,6 +142,9 @@ func (v *view) caveats(f *finding) []string {
 			notes = append(notes, fmt.Sprintf(text, ranks(list)))
 		}
 	}
+	if len(v.lost) > 0 && !slices.Equal(v.lost, f.culprits) {
+		notes = append(notes, fmt.Sprintf("The job had gone on without %s.", ranks(v.lost)))
+	}
 	if len(v.strays) > 0 {
 		notes = append(notes, fmt.Sprintf("Calls of %s were left out, as the rank is not in their group. Are the files named after the right ranks?", ranks(distinct(v.strays))))
 	}

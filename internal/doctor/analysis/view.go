@@ -16,6 +16,7 @@ type view struct {
 	groups []*group
 	sized  bool  // an input gives the number of ranks; otherwise the highest may have left no trace
 	unseen []int // the ranks whose last call is not known
+	lost   []int // those that the job has gone on without, whose records are left out
 
 	failed  bool // something is known to have gone wrong
 	running bool // the records were taken while the job went on
@@ -39,6 +40,8 @@ type rank struct {
 	calls      []call
 	unfinished []int // indexes of calls, ascending
 	reached    int   // how many of those it has got to; the rest are queued behind them
+	aside      []int // indexes of the unfinished transfers that do not hold it up
+	workedNs   int64 // when it made its latest call that is done
 	doubtful   bool  // it has none, but its last call may have failed
 	waits      []*wait
 	histories  [grains]*history
@@ -108,6 +111,11 @@ func (v *view) enrol(origins []evidence.Origin) [][]*evidence.Rank {
 	v.ranks = make([]rank, size)
 	for i := range v.ranks {
 		v.ranks[i].number = i
+	}
+	v.lost = filter(lostRanks(all), func(m int) bool { return m < size })
+	all = slices.DeleteFunc(all, func(record *evidence.Rank) bool { return holds(v.lost, record.Number) })
+	for _, m := range v.lost {
+		v.ranks[m].fate = evidence.Finished
 	}
 	records := make([][]*evidence.Rank, size)
 	running := 0

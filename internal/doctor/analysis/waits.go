@@ -173,13 +173,7 @@ func (w *wait) opensRing() bool {
 // age returns how long the calls are known to have lasted: the oldest, and the youngest.
 func (w *wait) age() (longest, shortest time.Duration) {
 	for k, c := range w.calls {
-		var age time.Duration
-		if c.IssuedNs > 0 {
-			age = time.Duration(max(c.record.AsOfNs-c.IssuedNs, 0))
-		}
-		if c.EndedNs > c.IssuedNs && c.IssuedNs > 0 {
-			age = time.Duration(c.EndedNs - c.IssuedNs)
-		}
+		age := c.age()
 		if longest = max(longest, age); k == 0 || age < shortest {
 			shortest = age
 		}
@@ -193,7 +187,10 @@ func (v *view) overdue(w *wait) bool {
 		return true
 	}
 	longest, shortest := w.age()
-	if w.ready() {
+	switch c := w.call; {
+	case c.overtaken():
+		return time.Duration(c.record.AsOfNs-c.rank.workedNs) >= patienceInFlight
+	case w.ready() && len(stoppedIn(w)) == 0:
 		return shortest >= patienceInFlight
 	}
 	return longest >= patience && len(w.blocked) > 0 || longest >= patienceInFlight

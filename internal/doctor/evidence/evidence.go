@@ -57,6 +57,12 @@ type Rank struct {
 
 	Fate  Fate
 	Error string // how it died, or the error that it met
+
+	// Only Tutti's dumps have these.
+	Awaited []int // the ranks that its timeout names
+	Lost    []int // the ranks that it has gone on without
+	Fatal   bool  // the launcher ended the job because this rank had ended
+	Stopped bool  // by a signal or a debugger
 }
 
 // A Group is a communicator as one rank describes it.
@@ -68,6 +74,10 @@ type Group struct {
 
 	TimeoutNs int64 // how long its calls wait, or 0
 	Broken    bool  // a fault failed it, not a wait; calls that were made afterwards are not recorded
+	Left      bool  // the rank is known to have closed or aborted it
+
+	Recovery   string // "shrink" or "grow", if the rank is in that call or has failed in it
+	RecoveryNs int64  // when that began
 }
 
 // State is how far a call had got.
@@ -104,6 +114,8 @@ type Call struct {
 	Place int32 // the line of a log, or the index of the entry in a dump
 	State State
 	Async bool // the rank could go on without waiting for it; false if the input does not tell
+	// Aside says that if the rank has finished a later call, the thread which made that does not wait for this one.
+	Aside bool
 	// Started says that its GPU was seen to begin it. Few inputs tell.
 	Started bool
 }

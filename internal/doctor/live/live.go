@@ -93,7 +93,7 @@ func newJob(name string, sightings []*sighting) *Job {
 	j := &Job{Name: name}
 	var stopped []int
 	for _, s := range slices.CompactFunc(sightings, func(a, b *sighting) bool { return a.dump.Rank == b.dump.Rank }) {
-		if j.Dumps = append(j.Dumps, s.dump); s.stopped {
+		if j.Dumps, s.dump.Stopped = append(j.Dumps, s.dump), s.stopped; s.stopped {
 			stopped = append(stopped, s.dump.Rank)
 		}
 	}

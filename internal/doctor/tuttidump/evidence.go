@@ -2,6 +2,8 @@ package tuttidump
 
 import (
 	"io"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/tutti/tutti/internal/doctor/evidence"
@@ -42,18 +44,24 @@ func Add(job *evidence.Job, d *dump.Dump, file string) *evidence.Rank {
 	r := &evidence.Rank{
 		Number: d.Rank, Host: d.Host, GPU: d.GPU, PID: d.PID, Origin: evidence.TuttiDump, File: file,
 		Wrapped: d.Dropped > 0, AsOfNs: d.TakenNs, Fate: fates[d.Fate], Error: d.Error,
+		Lost: lostBy(d), Fatal: d.Fatal, Stopped: d.Stopped,
 		Calls: make([]evidence.Call, 0, len(d.Calls)),
 	}
 	if d.Fate == dump.Quit {
 		r.Error = "it aborted its communicator"
+	}
+	if d.Cause == dump.Timeout {
+		r.Awaited = d.Blamed
 	}
 	groups, overcome := map[string]*evidence.Group{}, map[string]bool{}
 	for _, g := range d.Groups {
 		if overcome[g.Name] = g.Overcome; g.Overcome { // its failure would be taken for the cause of a later one
 			continue
 		}
-		groups[g.Name] = &evidence.Group{Name: g.Name, Members: g.Members, Size: len(g.Members)}
-		groups[g.Name].Broken = proofs[g.Cause] != "" && g.Cause != dump.Deadlock
+		groups[g.Name] = &evidence.Group{
+			Name: g.Name, Members: g.Members, Size: len(g.Members), Broken: proofs[g.Cause] != "" && g.Cause != dump.Deadlock,
+			Left: g.State != dump.Open, Recovery: g.Recovery, RecoveryNs: g.RecoveryNs,
+		}
 		r.Groups = append(r.Groups, groups[g.Name])
 	}
 	shapes := map[shapeKey]*evidence.Shape{}
@@ -75,6 +83,7 @@ func Add(job *evidence.Job, d *dump.Dump, file string) *evidence.Rank {
 		r.Calls = append(r.Calls, evidence.Call{
 			Group: groups[c.Group], Shape: shapes[key], Seq: max(int64(c.Seq), 0), IssuedNs: c.IssuedNs, EndedNs: c.EndedNs,
 			Place: int32(i), State: states[c.State], Async: !c.Blocking,
+			Aside: c.Memory == "host" && (!c.Blocking || !c.Started), // nobody waits for it, or a thread has done so all along
 		})
 	}
 	job.Ranks, job.Size = append(job.Ranks, r), max(job.Size, d.Size)
@@ -82,6 +91,24 @@ func Add(job *evidence.Job, d *dump.Dump, file string) *evidence.Rank {
 		job.Clues = append(job.Clues, clue)
 	}
 	return r
+}
+
+// lostBy returns the members of the groups that a rank has overcome who are in none of its later or open ones.
+func lostBy(d *dump.Dump) []int {
+	lost := map[int]bool{}
+	open := slices.DeleteFunc(slices.Clone(d.Groups), func(g dump.Group) bool { return g.Overcome || g.State != dump.Open })
+	for _, g := range slices.Concat(d.Groups, open) {
+		if !g.Overcome && len(lost) == 0 {
+			continue
+		}
+		for _, member := range g.Members {
+			if delete(lost, member); g.Overcome {
+				lost[member] = true
+			}
+		}
+	}
+	delete(lost, d.Rank)
+	return slices.Sorted(maps.Keys(lost))
 }
 
 // waitsForNobody reports whether a call is one-sided, and not a wait that is known to lack its signal.

@@ -192,6 +192,8 @@ func (p *parser) call(text []byte, c *dump.Call) (record string, err error) {
 			c.Stream, err = p.word(d)
 		case "blocking":
 			c.Blocking, err = d.Bool()
+		case "started":
+			c.Started, err = d.Bool()
 		case "state":
 			c.State, err = p.word(d)
 		case "issued_ns":

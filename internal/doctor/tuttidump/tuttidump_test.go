@@ -21,6 +21,11 @@ import (
 //go:embed testdata/version1.jsonl
 var version1 string
 
+// Nor must this.
+//
+//go:embed testdata/version1-recovery.jsonl
+var recovery1 string
+
 func read(t testing.TB, text string) *File {
 	t.Helper()
 	f, err := Read("file", strings.NewReader(text))
@@ -52,6 +57,21 @@ func TestVersion1(t *testing.T) {
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got\n%s\nwant\n%s", strings.Join(got, "\n"), strings.Join(want, "\n"))
+	}
+}
+
+func TestARecoveryInVersion1(t *testing.T) {
+	r := read(t, recovery1).Ranks[0]
+	got := fmt.Sprint(r.Awaited, r.Lost, r.Fatal, r.Stopped, len(r.Groups), r.Groups[0].Left, " ", r.Groups[0].Recovery, " ", r.AsOfNs-r.Groups[0].RecoveryNs, r.Calls[0].Aside, r.Calls[1].Aside)
+	if want := "[2] [0] true true 1 true shrink 5000000000 true false"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestARankOfAnOpenGroupIsNotLost(t *testing.T) {
+	d := &dump.Dump{Groups: []dump.Group{{Members: []int{0, 1, 2}, State: dump.Open}, {Members: []int{0, 1}, Overcome: true}, {Members: []int{0, 2}, State: dump.Open}}}
+	if lost := lostBy(d); len(lost) > 0 {
+		t.Errorf("%v count as lost", lost)
 	}
 }
 
