@@ -2,6 +2,7 @@ package torchdump
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -18,6 +19,7 @@ const (
 	otherField = iota
 	recordField
 	groupField
+	groupIDField
 	nameField
 	framesField
 	collectiveSeqField
@@ -36,7 +38,7 @@ const (
 )
 
 var fieldOf = map[string]uint8{
-	"record_id": recordField, "process_group": groupField, "profiling_name": nameField, "frames": framesField,
+	"record_id": recordField, "process_group": groupField, "pg_id": groupIDField, "profiling_name": nameField, "frames": framesField,
 	"collective_seq_id": collectiveSeqField, "p2p_seq_id": transferSeqField, "is_p2p": transferField,
 	"input_sizes": inputsField, "output_sizes": outputsField, "input_dtypes": inTypesField, "output_dtypes": outTypesField,
 	"state": stateField, "retired": retiredField, "time_created_ns": createdField, "time_discovered_completed_ns": completedField,
@@ -65,7 +67,8 @@ func (r *Reader) fields(v tree.Value) (e entry) {
 }
 
 // readEntries keeps the calls before the first entry that is damaged.
-func (r *Reader) readEntries(rank *evidence.Rank, entries []tree.Value) error {
+func (r *Reader) readEntries(dump *Dump, entries []tree.Value) error {
+	rank := dump.Rank
 	if len(entries) > maxEntries {
 		rank.Cut = true
 		return fmt.Errorf("it has more entries than the limit of %d", maxEntries)
@@ -86,7 +89,7 @@ func (r *Reader) readEntries(rank *evidence.Rank, entries []tree.Value) error {
 		} else if len(name) > 0 && i == 0 {
 			rank.Origin = evidence.NCCLDump
 		}
-		if err := r.addCall(rank, &e, int32(i)); err != nil && !unfinished {
+		if err := r.addCall(dump, &e, int32(i)); err != nil && !unfinished {
 			rank.Cut = true
 			return fmt.Errorf("entry %d: %w", i, err)
 		}
@@ -94,7 +97,8 @@ func (r *Reader) readEntries(rank *evidence.Rank, entries []tree.Value) error {
 	return nil
 }
 
-func (r *Reader) addCall(rank *evidence.Rank, e *entry, place int32) error {
+func (r *Reader) addCall(dump *Dump, e *entry, place int32) error {
+	rank := dump.Rank
 	shape, err := r.shape(e)
 	if err != nil {
 		return err
@@ -115,7 +119,8 @@ func (r *Reader) addCall(rank *evidence.Rank, e *entry, place int32) error {
 	if err != nil {
 		return err
 	}
-	g := r.group(rank, r.doc.Bytes(names[0]), r.doc.Bytes(names[1]))
+	id, _ := r.integer(e[groupIDField])
+	g := r.groupOf(dump, names, id, place)
 	call := evidence.Call{Group: g.Group, Shape: shape, Site: r.site(e[framesField]), Seq: seq, Place: place, State: state}
 	call.Started = string(r.doc.Bytes(e[stateField])) == "started"
 	if ms, _ := r.integer(e[timeoutField]); 0 < ms && ms < math.MaxInt64/int64(time.Millisecond) {
@@ -123,6 +128,7 @@ func (r *Reader) addCall(rank *evidence.Rank, e *entry, place int32) error {
 	}
 	call.IssuedNs, _ = r.integer(e[createdField])
 	call.EndedNs, _ = r.integer(e[completedField])
+	g.last, g.firstNs, g.lastNs = place, cmp.Or(g.firstNs, call.IssuedNs), call.IssuedNs
 
 	// A batch of collectives counts as one. Its first part stands for it.
 	last := len(rank.Calls) - 1
@@ -136,7 +142,9 @@ func (r *Reader) addCall(rank *evidence.Rank, e *entry, place int32) error {
 		return nil
 	}
 	if shape.Kind == evidence.Collective {
-		g.lastSeq = seq
+		if g.lastSeq = seq; call.State == evidence.Done {
+			g.doneSeq = seq
+		}
 	}
 	rank.Calls = append(rank.Calls, call)
 	return nil

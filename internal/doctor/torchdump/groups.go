@@ -1,6 +1,7 @@
 package torchdump
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -12,10 +13,23 @@ import (
 // MaxRanks bounds the number of a rank.
 const MaxRanks = 1 << 20
 
-// A group is a process group while a dump is read.
+// worldPurpose is what PyTorch calls the group of all ranks.
+const worldPurpose = "default_pg"
+
+// A group is a process group that has entries in a dump.
 type group struct {
 	*evidence.Group
-	lastSeq int64 // of its latest collective, or -1 before its first entry
+	id              int64 // pg_id: how many groups its process had made before it
+	lastSeq         int64 // of its latest collective, or -1 before the first
+	doneSeq         int64 // of the latest that is known to have completed
+	first, last     int32 // the places of its entries
+	firstNs, lastNs int64 // and their times
+}
+
+// A groupKey is unique in a process. A name alone is not: it is free again once its group is destroyed.
+type groupKey struct {
+	name string
+	id   int64
 }
 
 func (r *Reader) readGroups(dump *Dump, config tree.Value) error {
@@ -32,10 +46,11 @@ func (r *Reader) readGroups(dump *Dump, config tree.Value) error {
 			dump.Rank.Origin, dump.AtLeast = evidence.GlooDump, len(members)
 			continue
 		}
-		g := r.group(dump.Rank, name, doc.Bytes(doc.Get(pairs[i+1], "desc")))
+		g := newGroup(name, doc.Bytes(doc.Get(pairs[i+1], "desc")))
+		r.described[g.Name], dump.Rank.Groups = g, append(dump.Rank.Groups, g)
 		if len(members) > 0 {
 			g.Members, g.Size = members, len(members)
-			if g.Purpose == "default_pg" {
+			if g.Purpose == worldPurpose {
 				dump.World = slices.Max(members) + 1
 			}
 		}
@@ -68,16 +83,49 @@ func (r *Reader) readMembers(v tree.Value) (members []int, ok bool) {
 	return members, true
 }
 
-// group returns the rank's group of a name, and adds it if it is new.
-func (r *Reader) group(rank *evidence.Rank, name, purpose []byte) *group {
-	g := r.groups[string(name)]
-	if g == nil {
-		g = &group{Group: &evidence.Group{Name: string(name), Purpose: string(purpose)}, lastSeq: -1}
-		if g.Purpose == "undefined" {
-			g.Purpose = ""
-		}
-		r.groups[g.Name] = g
-		rank.Groups = append(rank.Groups, g.Group)
+func newGroup(name, purpose []byte) *evidence.Group {
+	if string(purpose) == "undefined" {
+		purpose = nil
 	}
+	return &evidence.Group{Name: string(name), Purpose: string(purpose)}
+}
+
+// groupOf returns the group of an entry, given its name and description, and adds it if it is new.
+func (r *Reader) groupOf(dump *Dump, names []tree.Value, id int64, place int32) *group {
+	name := r.doc.Bytes(names[0])
+	g := r.latest[string(name)]
+	if g != nil && g.id == id {
+		return g
+	}
+	key := groupKey{string(name), id}
+	if g = r.groups[key]; g == nil {
+		g = &group{Group: newGroup(name, r.doc.Bytes(names[1])), id: id, lastSeq: -1, first: place}
+		r.groups[key], dump.groups = g, append(dump.groups, g)
+	}
+	r.latest[g.Name] = g
 	return g
+}
+
+// listGroups joins the groups of the entries to those of pg_config. That has one group for each name:
+// the latest with some description, which need not be the latest of all.
+func (r *Reader) listGroups(dump *Dump) {
+	slices.SortStableFunc(dump.groups, func(a, b *group) int { return cmp.Compare(a.id, b.id) })
+	used := map[string]*evidence.Group{} // in place of the description
+	for _, g := range slices.Backward(dump.groups) {
+		d := r.described[g.Name]
+		if d == nil || used[g.Name] != nil {
+			continue
+		}
+		if used[g.Name] = g.Group; d.Purpose == g.Purpose || d.Purpose == "" {
+			g.Members, g.Size = d.Members, d.Size
+		}
+	}
+	for i, d := range dump.Rank.Groups {
+		dump.Rank.Groups[i] = cmp.Or(used[d.Name], d)
+	}
+	for _, g := range dump.groups {
+		if used[g.Name] != g.Group {
+			dump.Rank.Groups = append(dump.Rank.Groups, g.Group)
+		}
+	}
 }

@@ -33,6 +33,9 @@ type Dump struct {
 	Rank    *evidence.Rank // its Number is Unknown, since a dump does not hold it
 	World   int            // the number of ranks, or 0 if the dump does not tell
 	AtLeast int            // a number of ranks that the job is known to reach
+
+	groups   []*group        // those that have entries, by id
+	enqueued map[int64]int64 // the last call of each group that the process ever used, by id
 }
 
 // A Reader reads dumps one after another. It reuses its memory, and what it returns shares the
@@ -51,7 +54,9 @@ type Reader struct {
 	frames   []evidence.Frame
 
 	// These hold for one dump.
-	groups     map[string]*group
+	described  map[string]*evidence.Group // by pg_config
+	groups     map[groupKey]*group
+	latest     map[string]*group // of the last entry with each name
 	keys       [32]knownKey
 	frameCache []uint32 // the id of each dictionary that has served as a frame
 }
@@ -92,9 +97,12 @@ func (r *Reader) convert(cut bool) (*Dump, error) {
 	}
 	if r.shapes == nil {
 		r.shapes, r.sites, r.members = map[string]*evidence.Shape{}, map[string]*evidence.Site{}, map[string][]int{}
-		r.frameIDs, r.groups = map[string]uint32{}, map[string]*group{}
+		r.frameIDs, r.described = map[string]uint32{}, map[string]*evidence.Group{}
+		r.groups, r.latest = map[groupKey]*group{}, map[string]*group{}
 	}
+	clear(r.described)
 	clear(r.groups)
+	clear(r.latest)
 	clear(r.keys[:])
 	r.frameCache = slices.Grow(r.frameCache[:0], doc.Containers())[:doc.Containers()]
 	clear(r.frameCache)
@@ -106,22 +114,25 @@ func (r *Reader) convert(cut bool) (*Dump, error) {
 	// The entries are known to be whole if something follows them.
 	top := doc.Pairs(doc.Root)
 	dump.Rank.Cut = cut && (entries.Kind() != tree.List || entries == top[len(top)-1])
-	err := r.readEntries(dump.Rank, doc.List(entries))
-	if len(dump.Rank.Calls) == 0 && !dump.Rank.Cut {
-		dump.Rank.Wrapped = r.enqueuedAny()
+	err := r.readEntries(dump, doc.List(entries))
+	r.listGroups(dump)
+	if enqueuedAny := r.readCounters(dump); len(dump.Rank.Calls) == 0 && !dump.Rank.Cut {
+		dump.Rank.Wrapped = enqueuedAny // the entries were left out
 	}
 	return dump, err
 }
 
-// enqueuedAny reports whether the counters show calls, as they do when the entries were left out.
-func (r *Reader) enqueuedAny() bool {
+// readCounters reads pg_status, and reports whether it shows any call.
+func (r *Reader) readCounters(dump *Dump) bool {
 	statuses := r.doc.Pairs(r.doc.Get(r.doc.Root, "pg_status"))
+	dump.enqueued = map[int64]int64{}
 	for i := 1; i < len(statuses); i += 2 {
 		if last, _ := r.integer(r.doc.Get(statuses[i], "last_enqueued_collective")); last > 0 {
-			return true
+			id, _ := r.integer(statuses[i-1])
+			dump.enqueued[id] = last
 		}
 	}
-	return false
+	return len(dump.enqueued) > 0
 }
 
 // integer also takes digits in a string, as JSON dumps have for some fields.
