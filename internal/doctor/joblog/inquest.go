@@ -35,6 +35,7 @@ type inquest struct {
 	failed     bool                      // there is a sign of failure besides the kernel's
 	failedAt   time.Time                 // as momentOf gives it
 	passedOver int
+	succeeded  bool // tutti run went on from losses, and all other ranks ended well
 
 	exits           map[subject]bool // with an error or SIGABRT
 	unexplainedExit bool             // of a rank that had no complaint

@@ -36,6 +36,10 @@ func (b *budget) past(limit int) bool    { return b.used.Load() > int64(limit) }
 
 // A Collector gathers the logs of one job.
 type Collector struct {
+	// Superseded, if set, reports whether dumps show that a later group has replaced the one to which
+	// a rank gave an id. The id is evidence.Unknown if a line has none.
+	Superseded func(rank, id int) bool
+
 	voices, members, pairs, findings, calls budget
 
 	mu   sync.Mutex
@@ -72,6 +76,8 @@ func (c *Collector) AddTo(job *evidence.Job) (notes []string) {
 	}
 	q.keepLastAttempt()
 	q.identify()
+	q.keepLastGroups(c.Superseded)
+	q.passLosses()
 	q.sift()
 	job.Clues = append(job.Clues, q.clues()...)
 	job.Ranks = append(job.Ranks, q.ranks()...)

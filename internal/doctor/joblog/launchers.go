@@ -34,6 +34,8 @@ var launcherPhrases = []phrase{
 	{"Setting OMP_NUM_THREADS environment variable for each", (*log).readTorchrunBanner},
 	{"Exception in thread ", (*log).readThread},
 	{"Exception ignored ", (*log).readExcuse},
+	{"During handling of the above exception", (*log).readChain},
+	{"The above exception was the direct cause", (*log).readChain},
 	{"--- Logging error ---", (*log).readExcuse},
 }
 
@@ -219,8 +221,10 @@ func (l *log) readRunExit(c cursor, at int) bool {
 	if !c.ok || !hasPrefix(c.rest, " was killed by ") && !hasPrefix(c.rest, " exited with status ") {
 		return false
 	}
-	how, _, _ := bytes.Cut(c.rest, []byte(";"))
-	l.addStatus(w, statusOf(how), at) // the job may go on without that rank
+	how, rest, _ := bytes.Cut(c.rest, []byte(";"))
+	if f := l.addStatus(w, statusOf(how), at); f != nil {
+		l.readCourse(f, rest)
+	}
 	return true
 }
 
@@ -259,7 +263,7 @@ func (l *log) addExit(w who, status, at int) {
 	l.addStatus(w, status, at)
 }
 
-func (l *log) addStatus(w who, status, at int) {
+func (l *log) addStatus(w who, status, at int) *finding {
 	const byShell = 128
 	if status > byShell && status <= byShell+sigTERM {
 		status = byShell - status
@@ -267,7 +271,7 @@ func (l *log) addStatus(w who, status, at int) {
 	s := exited
 	switch signal := -status; {
 	case status == 0:
-		return
+		return nil
 	case l.stopped[w.pid] && (signal == sigKILL || status > 0), signal == sigTERM, signal == 1, signal == 2:
 		s = stopped
 	case signal == sigKILL:
@@ -277,5 +281,5 @@ func (l *log) addStatus(w who, status, at int) {
 	case signal > 0:
 		s = crashed
 	}
-	l.add(s, w, 0, at)
+	return l.add(s, w, 0, at)
 }

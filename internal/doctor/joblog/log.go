@@ -27,6 +27,7 @@ type log struct {
 	ncclNotes
 	torchNotes
 	launcherNotes
+	lossNotes
 	tracebacks
 
 	// The line being scanned.
@@ -57,8 +58,10 @@ type finding struct {
 	site  *evidence.Site
 	// unsure is set if a process can print this and go on, as with an exception that it caught.
 	unsure   bool
-	inThread bool // it is an exception that ended another thread than the main one
-	outlived bool // steps of training follow it
+	inThread bool   // it is an exception that ended another thread than the main one
+	outlived bool   // steps of training follow it
+	chained  bool   // it is an exception that was raised while another was handled
+	course   course // if it is an end that tutti run reports
 }
 
 func newLog(c *Collector, name string) *log {

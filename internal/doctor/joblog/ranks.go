@@ -1,6 +1,7 @@
 package joblog
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -17,6 +18,9 @@ func (q *inquest) ranks() (ranks []*evidence.Rank) {
 		if q.places[rank] == nil {
 			q.places[rank] = &place{}
 		}
+	}
+	for rank := 0; q.succeeded && rank < q.size; rank++ {
+		q.places[rank] = cmp.Or(q.places[rank], &place{})
 	}
 	shapes := map[form]*evidence.Shape{}
 	for _, number := range slices.Sorted(maps.Keys(q.places)) {
@@ -56,10 +60,33 @@ func (q *inquest) fate(rank int) (evidence.Fate, string) {
 	if f := q.complaints[subject{rank: rank}]; f != nil {
 		return evidence.GaveUp, f.text
 	}
-	if s := q.places[rank].seat; s != nil && s.finished() && !q.partial {
+	if s := q.places[rank].seat; q.succeeded || s != nil && s.finished() && !q.partial {
 		return evidence.Finished, ""
 	}
 	return evidence.FateUnknown, ""
+}
+
+// keepLastGroups forgets the reports on groups that were destroyed, whose names and sequence numbers
+// later groups use again. A process numbers its groups as it makes them, the default group first.
+func (q *inquest) keepLastGroups(superseded func(rank, id int) bool) {
+	type name struct {
+		rank  int
+		group string
+	}
+	latest, world, remade := map[name]int{}, map[int]int{}, false
+	for _, r := range q.reports {
+		latest[name{r.global, r.group}] = max(latest[name{r.global, r.group}], r.id)
+		if r.purpose == "default_pg" {
+			world[r.global], remade = max(world[r.global], r.id), remade || r.id > 0
+		}
+	}
+	q.reports = slices.DeleteFunc(q.reports, func(r *report) bool {
+		if r.global == none {
+			return false
+		}
+		replaced := r.id != none && r.id < max(latest[name{r.global, r.group}], world[r.global])
+		return replaced || remade && r.id == 0 || superseded != nil && superseded(r.global, r.id)
+	})
 }
 
 // reportedCalls returns, by rank, the calls that watchdogs name, in groups that can be told apart.

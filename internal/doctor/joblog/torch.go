@@ -19,6 +19,7 @@ type report struct {
 	line           int
 	text           string
 	group, purpose string // group is empty until a line names it
+	id             int    // the number that the process gave the group, or none
 	groupRank      int
 	global         int // the writer's rank, once that has been worked out
 
@@ -33,15 +34,15 @@ const localGroup = "PG "
 
 // readGroup reads "[PG ID 0 PG GUID 0(default_pg) Rank 3]", "[PG 1 Rank 3]" or "[Rank 3]", the last
 // in head that gives each part.
-func readGroup(head []byte) (group, purpose string, rank int) {
-	rank = none
+func readGroup(head []byte) (group, purpose string, id, rank int) {
+	id, rank = none, none
 	if i := bytes.LastIndex(head, []byte("Rank ")); i >= 0 {
 		rank = rankAfter(head[i:], "Rank ")
 	}
 	if i := bytes.LastIndex(head, []byte("[PG ")); i >= 0 {
 		c := read(head[i+len("[PG "):])
 		if group = localGroup; c.accept("ID ") {
-			group = ""
+			group, id = "", rankAfter(head[i:], "ID ")
 			c.past("GUID ")
 		}
 		group += string(c.name())
@@ -49,7 +50,7 @@ func readGroup(head []byte) (group, purpose string, rank int) {
 			purpose = string(c.name())
 		}
 	}
-	return group, purpose, rank
+	return group, purpose, id, rank
 }
 
 // report returns the writer's report on the group that the line names, or on the latest if it names
@@ -57,14 +58,14 @@ func readGroup(head []byte) (group, purpose string, rank int) {
 func (l *log) report(at int, belongs func(*report) bool) *report {
 	const mostReports = 64 // of a voice
 	w, start := l.writer(at, false)
-	group, purpose, groupRank := readGroup(l.text[max(start, at-reach):at])
+	group, purpose, id, groupRank := readGroup(l.text[max(start, at-reach):at])
 	if w.rank == none && purpose == "default_pg" {
 		w.rank = groupRank
 	}
 	v := l.voice(w)
 	var r *report
 	for _, old := range l.reportOf[v] {
-		if old.line > l.failedAt && old.groupRank == groupRank && (group == "" || old.group == "" || old.group == group) && belongs(old) {
+		if old.line > l.failedAt && old.groupRank == groupRank && (group == "" || old.group == "" || old.group == group && old.id == id) && belongs(old) {
 			r = old
 		}
 	}
@@ -75,11 +76,11 @@ func (l *log) report(at int, belongs func(*report) bool) *report {
 		if l.reportOf == nil {
 			l.reportOf = map[*voice][]*report{}
 		}
-		r = &report{voice: v, line: l.number, text: l.quote(start, at), groupRank: groupRank, in: -1, out: -1}
+		r = &report{voice: v, line: l.number, text: l.quote(start, at), id: none, groupRank: groupRank, in: -1, out: -1}
 		l.reportOf[v], l.reports = append(l.reportOf[v], r), append(l.reports, r)
 	}
 	if group != "" {
-		r.group, r.purpose = group, purpose
+		r.group, r.purpose, r.id = group, purpose, id
 	}
 	return r
 }

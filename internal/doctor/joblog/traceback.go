@@ -11,6 +11,8 @@ import (
 type tracebacks struct {
 	open  map[who]*traceback
 	until int // the line at which unfinished ones are given up
+
+	chaining map[who]bool // the writers whose next traceback continues their last
 }
 
 type traceback struct {
@@ -19,6 +21,7 @@ type traceback struct {
 	mixed    bool
 	ignored  bool
 	inThread bool
+	chained  bool
 }
 
 const (
@@ -41,8 +44,20 @@ func (l *log) readTraceback(at int) int {
 	} else if len(l.open) < mostTracebacks {
 		l.open[w] = &traceback{writers: 1, ignored: l.linePrefix().mild || l.number-l.excusedAt <= 1 && l.excusedAt > 0}
 		l.open[w].inThread = l.number-l.threadAt <= 1 && l.threadAt > 0
+		l.open[w].chained = l.chaining[w]
 	}
+	delete(l.chaining, w)
 	l.until, l.following = l.number+tracebackLines, true
+	return 0
+}
+
+func (l *log) readChain(at int) int {
+	if l.chaining == nil {
+		l.chaining = map[who]bool{}
+	}
+	if w, _ := l.writer(at, false); len(l.chaining) < mostTracebacks {
+		l.chaining[w] = true
+	}
 	return 0
 }
 
@@ -85,7 +100,7 @@ func (l *log) followTraceback() {
 	if f == nil {
 		return
 	}
-	if f.inThread = t.inThread; f.mayBeHandled() {
+	if f.inThread, f.chained = t.inThread, t.chained; f.mayBeHandled() {
 		l.watch(f)
 	}
 	if !t.mixed && len(t.frames) > 0 {

@@ -26,9 +26,16 @@ func (l *log) readTutti(at int) int {
 		return l.readDebugLine(at, string(message), &a)
 	}
 	c = read(text)
+	if hasPrefix(text, "the job failed: ") || hasPrefix(text, "stopping the ranks on ") || contains(text[:min(len(text), longestName)], " reports a fault: ") {
+		l.jobFailedAt = l.number
+	}
 	if c.accept("the job failed: first ") {
 		l.readRunExit(c, at)
 		l.noteEnd(0)
+		return len(l.text)
+	}
+	if c.accept("the job had gone on after ") {
+		l.summedUpAt = l.number
 		return len(l.text)
 	}
 	if l.readRunExit(c, at) {
@@ -60,7 +67,7 @@ func (l *log) readTuttiError(at int, text []byte) {
 		w = nobody
 	}
 	if f := l.add(s, w, start, at); f != nil {
-		if f.text, f.unsure = l.quote(at, at), s == tuttiWaiting || s.survivable && !l.linePrefix().ranked; f.mayBeHandled() {
+		if f.text, f.unsure = l.quote(at, at), s == tuttiWaiting || s.survivable && !l.linePrefix().ranked; f.mayBeHandled() || s == tuttiPeer && l.hasLosses {
 			l.watch(f)
 		}
 	}
