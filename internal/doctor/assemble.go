@@ -59,8 +59,24 @@ func assemble(perFile [][]*finding, logs *joblog.Collector) (*report.Case, error
 	if !readable {
 		return c, ErrNothing
 	}
-	c.Notes = append(c.Notes, logs.AddTo(c.Job)...)
+	generations := torchdump.Align(dumpsInUse(found, c.Job))
+	logs.Superseded = generations.Superseded
+	c.Notes = slices.Concat(c.Notes, generations.Notes, logs.AddTo(c.Job))
 	return c, conflict
+}
+
+// dumpsInUse returns PyTorch's dumps of a job's ranks.
+func dumpsInUse(found []*finding, job *evidence.Job) (dumps []*torchdump.Dump) {
+	inUse := map[*evidence.Rank]bool{}
+	for _, rank := range job.Ranks {
+		inUse[rank] = true
+	}
+	for _, f := range found {
+		if f.torch != nil && inUse[f.torch.Rank] {
+			dumps = append(dumps, f.torch)
+		}
+	}
+	return dumps
 }
 
 // numberDumps gives each PyTorch dump the rank in its name. A file of no known kind that is named

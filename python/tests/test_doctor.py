@@ -14,6 +14,7 @@ pytestmark = pytest.mark.xdist_group("doctor")
 FAULTS = {
     "none": ("healthy", None, "agree"),
     "stall": ("missing", 0, "never made all_reduce #4"),
+    "again": ("missing", 1, "never made all_reduce #4"),
     "kill": ("missing", 3, "left no record"),
     "raise": ("missing", 2, "never made all_reduce #4"),
     "skip": ("mismatch", 0, "skipped all_reduce #7"),

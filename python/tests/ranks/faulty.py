@@ -31,7 +31,19 @@ class Job:
         self.steps = forking.RawArray("i", RANKS)
         self.dumped = forking.Barrier(RANKS - (self.fault == "kill"))
 
+    def warm_up(self, rank):
+        """Uses the names of the later groups for longer, and for other members."""
+        dist.init_process_group("gloo", f"file://{self.folder}.first", rank=rank, world_size=RANKS)
+        group = dist.new_group([1, 2])
+        for _ in range(4 * STEPS):
+            if rank in (1, 2):
+                dist.all_reduce(torch.ones(3), group=group)
+            dist.all_reduce(torch.ones(5))
+        dist.destroy_process_group()
+
     def train(self, rank):
+        if self.fault == "again":
+            self.warm_up(rank)
         dist.init_process_group("gloo", f"file://{self.folder}.store", rank=rank, world_size=RANKS)
         tensor_group = [dist.new_group(pair) for pair in ([0, 1], [2, 3])][rank // 2]
         data_group = [dist.new_group(pair) for pair in ([0, 2], [1, 3])][rank % 2]
@@ -49,7 +61,7 @@ class Job:
                 gather,
             ]
             match fault:
-                case "stall":
+                case "stall" | "again":
                     threading.Event().wait()
                 case "kill":
                     os.kill(os.getpid(), signal.SIGKILL)
