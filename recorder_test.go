@@ -151,7 +151,7 @@ func TestTheDebugLogFollowsARank(t *testing.T) {
 		r.ok(r.Close())
 		for _, line := range []string{
 			`joining.* size=2`, `joined.* group=` + name + ` .*members=0-1 transport=tcp`, `bound.* gpu=0`, `link.* transport=tcp address=127`,
-			`call.* group=` + name + ` seq=1 op=all-reduce count=3 type=float32 reduction=sum src=0x\w+ dst=0x\w+ memory=gpu stream=0x[1-9a-f]\w* algorithm=doubling`,
+			`call.* group=` + name + ` seq=1 op=all_reduce count=3 type=float32 reduction=sum src=0x\w+ dst=0x\w+ memory=gpu stream=0x[1-9a-f]\w* algorithm=doubling`,
 			`chose.* algorithm=doubling`, `alloc.* purpose=segment .*dynamic=false`, `alloc.* purpose=pad .*dynamic=true`, `free.* purpose=pad`,
 			`free.* purpose=segment`, `closed.* group=` + name,
 		} {

@@ -2,6 +2,7 @@ package call
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/tutti/tutti/internal/dtype"
 )
@@ -63,6 +64,22 @@ func (s Signature) Name() string {
 		return Purpose(s.Op).String()
 	}
 	return s.Kind.String()
+}
+
+var identifiers = map[Kind]string{
+	AllReduce: "all_reduce", Reduce: "reduce", Broadcast: "broadcast", AllGather: "all_gather",
+	ReduceScatter: "reduce_scatter", Gather: "gather", Scatter: "scatter", AllToAll: "all_to_all",
+	AllGatherV: "all_gather_v", AllToAllV: "all_to_all_v", Barrier: "barrier", Split: "split",
+	Custom: "custom", Send: "send", Recv: "recv", PutSignal: "put", GetSignal: "wait_signal",
+	Put: "put", Get: "get", Signal: "signal",
+}
+
+// Identifier is Name for programs. Dumps and the debug log use these for good, whatever becomes of the values.
+func (s Signature) Identifier() string {
+	if s.hasPurpose() && s.Kind != AllToAll {
+		return strings.ReplaceAll(s.Name(), " ", "_")
+	}
+	return identifiers[s.Kind]
 }
 
 func describeOperation(s Signature, _ []int) string {

@@ -20,7 +20,7 @@ var memoryNames = [...]string{call.Host: "host", call.GPU: "gpu", call.Captured:
 func (l Log) call(g *Group, k *call.Call, stream uint64, algorithm string) {
 	s := k.Signature
 	attrs := append(make([]slog.Attr, 0, 13),
-		slog.String("group", g.Name), slog.Uint64("seq", k.Seq), slog.String("op", s.Name()),
+		slog.String("group", g.Name), slog.Uint64("seq", k.Seq), slog.String("op", s.Identifier()),
 		slog.Uint64("count", s.Count), slog.String("type", s.Type.String()))
 	switch {
 	case k.Kind.IsTransfer():

@@ -73,7 +73,7 @@ func logEverything(l Log) {
 	l.Bound(group, 1, "")
 	l.Link(2, "tcp", "10.0.0.2:5")
 	l.Call(group, &k, 0x50, "ring")
-	l.Chose(group, "all-reduce", 256, "ring")
+	l.Chose(group, "all_reduce", 256, "ring")
 	l.Alloc(block)
 	l.Register(block)
 	l.Deregister(block)
@@ -95,8 +95,8 @@ func TestLines(t *testing.T) {
 		`INFO msg="tutti: joined" subsys=INIT group=g1 group_rank=1 size=2 members=2-3 transport=tcp`,
 		`INFO msg="tutti: bound" subsys=INIT group=g1 gpu=1`,
 		`INFO msg="tutti: link" subsys=NET peer=2 transport=tcp address=10.0.0.2:5`,
-		`INFO msg="tutti: call" subsys=COLL group=g1 seq=7 op=all-reduce count=64 type=float32 reduction=sum src=0x1000 dst=0x2000 memory=gpu stream=0x50 algorithm=ring`,
-		`INFO msg="tutti: chose" subsys=TUNING group=g1 op=all-reduce nbytes=256 algorithm=ring`,
+		`INFO msg="tutti: call" subsys=COLL group=g1 seq=7 op=all_reduce count=64 type=float32 reduction=sum src=0x1000 dst=0x2000 memory=gpu stream=0x50 algorithm=ring`,
+		`INFO msg="tutti: chose" subsys=TUNING group=g1 op=all_reduce nbytes=256 algorithm=ring`,
 		`INFO msg="tutti: alloc" subsys=ALLOC ` + block,
 		`INFO msg="tutti: register" subsys=REG ` + block,
 		`INFO msg="tutti: deregister" subsys=REG ` + block,

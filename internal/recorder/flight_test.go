@@ -38,7 +38,7 @@ func TestARecordIsACacheLine(t *testing.T) {
 
 func TestEveryKindHasANameForDumps(t *testing.T) {
 	for kind := call.AllReduce; kind.String() != fmt.Sprintf("operation(%d)", uint8(kind)); kind++ {
-		if opNames[kind] == "" {
+		if (call.Signature{Kind: kind}).Identifier() == "" {
 			t.Errorf("%v has none", kind)
 		}
 	}

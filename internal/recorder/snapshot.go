@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync/atomic"
 
 	"github.com/tutti/tutti/internal/call"
@@ -115,23 +114,14 @@ func fateOf(groups []coverGroup) (fate string, failure dump.Failure) {
 }
 
 // The names that dumps use for good, whatever becomes of the values.
-var (
-	opNames = map[call.Kind]string{
-		call.AllReduce: "all_reduce", call.Reduce: "reduce", call.Broadcast: "broadcast", call.AllGather: "all_gather",
-		call.ReduceScatter: "reduce_scatter", call.Gather: "gather", call.Scatter: "scatter", call.AllToAll: "all_to_all",
-		call.AllGatherV: "all_gather_v", call.AllToAllV: "all_to_all_v", call.Barrier: "barrier", call.Split: "split",
-		call.Custom: "custom", call.Send: "send", call.Recv: "recv", call.PutSignal: "put", call.GetSignal: "wait_signal",
-		call.Put: "put", call.Get: "get", call.Signal: "signal",
-	}
-	stateNames = map[State]string{
-		Pending: dump.Pending, Done: dump.Done, Failed: dump.Failed, Refused: dump.Refused, Withdrawn: dump.Withdrawn, Captured: dump.Captured,
-	}
-)
+var stateNames = map[State]string{
+	Pending: dump.Pending, Done: dump.Done, Failed: dump.Failed, Refused: dump.Refused, Withdrawn: dump.Withdrawn, Captured: dump.Captured,
+}
 
 func (r *Record) describe(group string, start, taken fix) dump.Call {
 	s, state := r.Signature, r.State()
 	c := dump.Call{
-		Group: group, Seq: r.Seq, Op: opNames[s.Kind], Count: s.Count, Memory: "host", State: stateNames[state],
+		Group: group, Seq: r.Seq, Op: s.Identifier(), Count: s.Count, Memory: "host", State: stateNames[state],
 		Blocking: r.Waiter != 0, Started: r.Manner()&Blocking == 0, IssuedNs: unixNs(r.Issued, start, taken),
 	}
 	if state != Pending {
@@ -144,13 +134,13 @@ func (r *Record) describe(group string, start, taken fix) dump.Call {
 		c.Stream = fmt.Sprintf("%#x", r.Stream)
 	}
 	if state == Refused { // whose signature may be half made
-		c.Count = 0
+		c.Op, c.Count = call.Signature{Kind: s.Kind}.Identifier(), 0
 		return c
 	}
 	if s.Kind != call.Barrier && s.Kind != call.Custom {
 		c.Type = s.Type.String()
-	} else if c.Count = 0; call.Purpose(s.Op) >= call.Route {
-		c.Op = strings.ReplaceAll(s.Name(), " ", "_")
+	} else {
+		c.Count = 0
 	}
 	if s.Kind.Reduces() {
 		c.Reduction = s.Op.String()

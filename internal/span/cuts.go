@@ -60,7 +60,7 @@ func (w *wire) choose(c plan.Collective, root, nbytes int, override plan.Algorit
 		w.schedules[key] = w.schedule
 	}
 	if w.streaming = nbytes >= streamFrom; w.roster.Debug.On(debuglog.Tuning) {
-		w.roster.Debug.Chose(w.roster.Group, w.subject.Signature.Name(), nbytes, key.algorithm.String())
+		w.roster.Debug.Chose(w.roster.Group, w.subject.Signature.Identifier(), nbytes, key.algorithm.String())
 	}
 }
 

@@ -29,27 +29,28 @@ type pair struct {
 }
 
 type operation struct {
-	nccl, tutti, name string
-	kind              evidence.Kind
-	rooted, reduces   bool
-	uneven            bool
+	nccl, name      string
+	tutti           string // if it is not the name
+	kind            evidence.Kind
+	rooted, reduces bool
+	uneven          bool
 }
 
 var operations = []operation{
-	{nccl: "AllReduce", tutti: "all-reduce", name: "all_reduce", reduces: true},
-	{nccl: "Send", tutti: "send", name: "send", kind: evidence.Send},
-	{nccl: "Recv", tutti: "receive", name: "recv", kind: evidence.Recv},
-	{nccl: "AllGather", tutti: "all-gather", name: "all_gather"},
-	{nccl: "ReduceScatter", tutti: "reduce-scatter", name: "reduce_scatter", reduces: true},
-	{nccl: "Broadcast", tutti: "broadcast", name: "broadcast", rooted: true},
-	{nccl: "Reduce", tutti: "reduce", name: "reduce", rooted: true, reduces: true},
-	{nccl: "AlltoAll", tutti: "all-to-all", name: "all_to_all"},
-	{nccl: "Gather", tutti: "gather", name: "gather", rooted: true},
-	{nccl: "Scatter", tutti: "scatter", name: "scatter", rooted: true},
-	{tutti: "variable all-gather", name: "all_gather", uneven: true},
-	{tutti: "variable all-to-all", name: "all_to_all", uneven: true},
-	{tutti: "barrier", name: "barrier", uneven: true},
-	{tutti: "split", name: "split", uneven: true},
+	{nccl: "AllReduce", name: "all_reduce", reduces: true},
+	{nccl: "Send", name: "send", kind: evidence.Send},
+	{nccl: "Recv", name: "recv", kind: evidence.Recv},
+	{nccl: "AllGather", name: "all_gather"},
+	{nccl: "ReduceScatter", name: "reduce_scatter", reduces: true},
+	{nccl: "Broadcast", name: "broadcast", rooted: true},
+	{nccl: "Reduce", name: "reduce", rooted: true, reduces: true},
+	{nccl: "AlltoAll", name: "all_to_all"},
+	{nccl: "Gather", name: "gather", rooted: true},
+	{nccl: "Scatter", name: "scatter", rooted: true},
+	{tutti: "all_gather_v", name: "all_gather", uneven: true},
+	{tutti: "all_to_all_v", name: "all_to_all", uneven: true},
+	{name: "barrier", uneven: true},
+	{name: "split", uneven: true},
 	{name: "other", uneven: true}, // last
 }
 

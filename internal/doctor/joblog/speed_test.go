@@ -41,7 +41,7 @@ var logKinds = []struct {
 		if i < 64 {
 			return fmt.Sprintf(head+"group_rank=%[4]d size=64 members=0-63\n", "joined", rank/8, 4100+rank, rank)
 		}
-		return fmt.Sprintf(head+"seq=%d op=all-reduce count=1024 type=float32 reduction=sum src=0x7f3a1c000000 dst=0x7f3a1c000000 "+
+		return fmt.Sprintf(head+"seq=%d op=all_reduce count=1024 type=float32 reduction=sum src=0x7f3a1c000000 dst=0x7f3a1c000000 "+
 			"memory=host stream=0x0 algorithm=ring\n", "call", rank/8, 4100+rank, rank, i/64)
 	}},
 	{"errors", func(_, rank int) string {

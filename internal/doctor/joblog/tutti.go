@@ -2,6 +2,7 @@ package joblog
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 	"strconv"
 )
@@ -132,11 +133,11 @@ func (l *log) readDebugLine(at int, message string, a *attributes) int {
 
 func (l *log) readTuttiCall(m *member, a *attributes) {
 	name := a.op
-	if string(name) == "put" || string(name) == "get" || string(name) == "signal" || hasPrefix(name, "wait for") { // the peer makes no matching call
+	if string(name) == "put" || string(name) == "get" || string(name) == "signal" || string(name) == "wait_signal" { // the peer makes no matching call
 		return
 	}
 	e := entry{member: m, seq: int64(numberIn(a.seq)), form: form{op: uint8(len(operations) - 1), count: int64(numberIn(a.count))}}
-	if i := slices.IndexFunc(operations, func(op operation) bool { return op.tutti == string(name) }); i >= 0 {
+	if i := slices.IndexFunc(operations, func(op operation) bool { return cmp.Or(op.tutti, op.name) == string(name) }); i >= 0 {
 		e.op = uint8(i)
 	}
 	e.datatype = uint8(max(0, slices.Index(datatypes, string(a.datatype))))
