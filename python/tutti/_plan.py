@@ -51,7 +51,7 @@ class Plan:
         self._received: tuple[int, ...] = ()  # addresses
         self._calls: list[tuple[tuple[int, ...], int, int]] = []
         self._borrowed: list[object] = []  # everything that the calls point to
-        self._copies: list[tuple[Tensor, Tensor]] = []
+        self._copies: list[tuple[Tensor, Tensor, Term | None]] = []  # to, from, and the term of the former
 
     @property
     def on_gpu(self) -> bool:
@@ -109,7 +109,8 @@ class Plan:
         """Make one buffer whose blocks end up in tensors, which have equal lengths."""
         blocks = [self._admit(tensor).data for tensor in tensors]
         joined = blocks[0].new_empty((len(blocks), blocks[0].numel()))
-        self._copies += [(b, row.view(b.shape)) for b, row in zip(blocks, joined, strict=True)]
+        for tensor, block, row in zip(tensors, blocks, joined, strict=True):
+            self._copies.append((block, row.view(block.shape), _term_of(tensor)))
         return self.target(joined)
 
     def join(self, tensors: Sequence[Tensor]) -> Tensor:
@@ -146,12 +147,13 @@ class Plan:
         return calls
 
     def finish(self) -> None:
-        """Copy staged results to their tensors."""
+        """Copy staged results to their tensors, except to those whose lease or window has ended meanwhile."""
         if self._copies:
             # The only mode that may write to inference tensors as well as ordinary ones.
             with torch.inference_mode():
-                for tensor, staged in self._copies:
-                    tensor.copy_(staged)
+                for tensor, staged, term in self._copies:
+                    if term is None or not term.ending:
+                        tensor.copy_(staged)
             self._borrowed += self._copies  # on a GPU the copies are only queued
             self._copies = []
 
@@ -160,8 +162,8 @@ class Plan:
         self._borrowed.clear()
         self._copies.clear()
 
-    def _buffer(self, tensor: Tensor, dtype: torch.dtype | None, reads: bool, writes: bool) -> Buffer:
-        tensor = self._admit(tensor)
+    def _buffer(self, given: Tensor, dtype: torch.dtype | None, reads: bool, writes: bool) -> Buffer:
+        tensor = self._admit(given)
         own_dtype = tensor.dtype
         dtype = dtype or own_dtype
         if dtype != own_dtype or not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
@@ -170,7 +172,7 @@ class Plan:
             if reads:
                 tensor.copy_(original)
             if writes:
-                self._copies.append((original, tensor))
+                self._copies.append((original, tensor, _term_of(given)))
         # The storage, since a caller can point the tensor at another one.
         self._borrowed.append(tensor.untyped_storage())
         type_, parts = TYPES.get(dtype) or (Type.UINT8, dtype.itemsize)
@@ -179,8 +181,8 @@ class Plan:
     def _admit(self, tensor: Tensor) -> Tensor:
         """Return the plain tensor behind tensor, if the library can use its memory."""
         if type(tensor) is not Tensor:
-            if type(tensor) is GuardedTensor:
-                self.terms.append(tensor._term)
+            if term := _term_of(tensor):
+                self.terms.append(term)
             tensor = unwrap(tensor)
         if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
             raise ValueError(
@@ -201,6 +203,10 @@ class Plan:
         array = ctypes.create_string_buffer(b"".join(BUFFER.pack(*b) for b in buffers))
         self._borrowed.append(array)
         return ctypes.addressof(array)
+
+
+def _term_of(tensor: Tensor) -> Term | None:
+    return tensor._term if type(tensor) is GuardedTensor else None
 
 
 def _extent(tensor: Tensor) -> int:
