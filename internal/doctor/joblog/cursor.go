@@ -28,10 +28,32 @@ func contains(text []byte, parts ...string) bool {
 	return false
 }
 
+// lastIndex is bytes.LastIndex for a part whose first byte is rare, which needs no hashing.
+func lastIndex(text []byte, part string) int {
+	last := -1
+	for from := 0; ; from++ {
+		i := bytes.IndexByte(text[from:], part[0])
+		if i < 0 {
+			return last
+		}
+		if from += i; hasPrefix(text[from:], part) {
+			last = from
+		}
+	}
+}
+
 func isDigit(b byte) bool  { return b-'0' < 10 }
 func isUpper(b byte) bool  { return b-'A' < 26 }
 func isLetter(b byte) bool { return isUpper(b &^ 0x20) }
-func inName(b byte) bool   { return isLetter(b) || isDigit(b) || b == '.' || b == '_' || b == '-' }
+func inName(b byte) bool   { return nameBytes[b] }
+
+var nameBytes = func() (table [256]bool) {
+	for i := range table {
+		b := byte(i)
+		table[i] = isLetter(b) || isDigit(b) || b == '.' || b == '_' || b == '-'
+	}
+	return table
+}()
 
 // accept skips text if it comes next.
 func (c *cursor) accept(text string) bool {
@@ -108,8 +130,8 @@ const longestName = 100
 
 // name reads a host name or an identifier, which may have dots.
 func (c *cursor) name() []byte {
-	i := 0
-	for i < len(c.rest) && i <= longestName && inName(c.rest[i]) {
+	i, text := 0, c.rest[:min(len(c.rest), longestName+1)]
+	for i < len(text) && inName(text[i]) {
 		i++
 	}
 	if c.ok = c.ok && i > 0 && i <= longestName; !c.ok {

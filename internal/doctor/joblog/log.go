@@ -118,7 +118,7 @@ func (l *log) writer(at int, byNCCL bool) (w who, start int) {
 	if inRecord {
 		floor = max(floor, min(l.record.text, at))
 	}
-	if i := bytes.LastIndex(l.text[floor:at], []byte("[rank")); i >= 0 {
+	if i := lastIndex(l.text[floor:at], "[rank"); i >= 0 {
 		if glued := parsePrefix(l.text[floor+i:]); glued.rank != none {
 			w = nobody
 			w.rank = glued.rank

@@ -65,7 +65,8 @@ func (f *finding) doubt() {
 func (l *log) readHeader(at int, info bool) {
 	floor := max(l.record.text, at-3*longestName)
 	floor = min(floor, at)
-	r := record{start: at, text: at + len(" NCCL INFO "), device: none, info: info}
+	isFirst, r := l.record.text == 0 && l.from == 0, &l.record
+	*r = record{start: at, text: at + len(" NCCL INFO "), device: none, info: info}
 	head := l.text[floor:at]
 	if !info { // file:line (function) comes between
 		head = head[:bytes.LastIndexByte(head, ']')+1]
@@ -77,8 +78,7 @@ func (l *log) readHeader(at int, info bool) {
 			r.readProcess(bytes.TrimSuffix(head[:open], []byte(" ")), floor)
 		}
 	}
-	r.adjoins = l.record.text == 0 && l.from == 0 && (r.start == 0 || r.start <= l.linePrefix().end+1)
-	l.record = r
+	r.adjoins = isFirst && (r.start == 0 || r.start <= l.linePrefix().end+1)
 }
 
 // readProcess reads "host:pid:tid" backwards from the end of head, which starts at floor.
@@ -128,6 +128,7 @@ func (l *log) ncclWriter() who {
 	if l.record.pid != 0 {
 		if p := l.process(); p != nil {
 			w.host, w.pid = p.host, l.record.pid
+			l.lastVoice = p.voice // most likely that of w, which spares a lookup
 		}
 	}
 	return w
