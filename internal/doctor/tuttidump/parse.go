@@ -10,6 +10,7 @@ import (
 	"io"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/go-faster/jx"
 
@@ -25,9 +26,17 @@ const (
 	maxWordBytes = 64      // of a name
 )
 
-var errCut = fmt.Errorf("it ends early: %w", io.ErrUnexpectedEOF)
+var (
+	errCut    = fmt.Errorf("it ends early: %w", io.ErrUnexpectedEOF)
+	errLayout = errors.New("the dump has been reformatted; give it as it was written, with one record a line")
+)
 
-var beginning = regexp.MustCompile(`^\s*\{[^\n]*"format"\s*:\s*"` + dump.Format + `"`)
+// remarks begin the lines that people put around a dump: comments, and the fences of Markdown.
+var remarks = []string{"#", "//", "```"}
+
+// It also takes a dump that jq has laid out anew, whose errors would otherwise be read as those of a log.
+var beginning = regexp.MustCompile(
+	`^(\s*(` + strings.Join(remarks, "|") + `)[^\r\n]*[\r\n])*[\s[]*\{([^\n]*|[^{}]*)"format"\s*:\s*"` + dump.Format + `"`)
 
 // Recognize reports whether head begins a dump.
 func Recognize(head []byte) bool { return beginning.Match(head[:min(len(head), 16<<10)]) }
@@ -75,6 +84,8 @@ func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
 
 type syntaxError struct{ error }
 
+func (e syntaxError) Unwrap() error { return e.error }
+
 type parser struct {
 	dump    *dump.Dump
 	ended   bool
@@ -85,7 +96,7 @@ type parser struct {
 
 func (p *parser) line(text []byte) error {
 	switch {
-	case len(text) == 0:
+	case len(text) == 0, text[0] != '{' && isRemark(text):
 		return nil
 	case p.ended:
 		return errors.New("more follows the end of the dump; keep each dump in a file of its own")
@@ -113,6 +124,10 @@ func (p *parser) line(text []byte) error {
 	return nil
 }
 
+func isRemark(text []byte) bool {
+	return slices.ContainsFunc(remarks, func(mark string) bool { return bytes.HasPrefix(text, []byte(mark)) })
+}
+
 func (p *parser) header(text []byte) error {
 	// A later version may have changed the type of any other field.
 	var stamp struct {
@@ -120,6 +135,10 @@ func (p *parser) header(text []byte) error {
 		Version int
 	}
 	switch err := json.Unmarshal(text, &stamp); {
+	case text[0] == '[':
+		return errLayout
+	case string(text) == "{":
+		return syntaxError{errLayout}
 	case err != nil:
 		return syntaxError{err}
 	case stamp.Format != dump.Format || stamp.Version < 1:

@@ -110,6 +110,8 @@ func TestVariationsReadLikeTheCleanFile(t *testing.T) {
 	for name, text := range map[string]string{
 		"CR alone":             strings.ReplaceAll(version1, "\n", "\r"),
 		"CRLF and blank lines": strings.ReplaceAll(version1, "\n", "\r\n\r\n"),
+		"fenced":               "```json\n" + version1 + "```\n",
+		"comments":             "# of the run\r\n// that hung\n" + version1,
 		"no last newline":      strings.TrimSpace(version1),
 		"spaces":               strings.ReplaceAll(version1, `":`, `" : `),
 		"unknown fields":       strings.ReplaceAll(version1, "{", `{"novel":{"seq":["x",null]},`),
@@ -137,6 +139,19 @@ func TestACutFileYieldsWhatItHolds(t *testing.T) {
 	}
 	if f, _ := Read("file", strings.NewReader(version1[:len(version1)/2])); !f.Ranks[0].Cut {
 		t.Error("its rank is not marked")
+	}
+}
+
+func TestAReformattedDumpIsNotLeftToPassForALog(t *testing.T) {
+	indented := strings.NewReplacer("{", "{\n  ", `,"`, ",\n  \"").Replace(version1)
+	array := "[" + strings.ReplaceAll(strings.TrimSpace(version1), "\n", ",") + "]"
+	for _, text := range []string{indented, "[\n" + indented + "]", array} {
+		if _, err := Parse(strings.NewReader(text)); !Recognize([]byte(text)) || !errors.Is(err, errLayout) {
+			t.Errorf("%.30q: recognised is %v, and the error %v", text, Recognize([]byte(text)), err)
+		}
+	}
+	if Recognize([]byte("step 1\n" + version1)) {
+		t.Error("a log that quotes a dump is taken for one")
 	}
 }
 
