@@ -50,9 +50,6 @@ type column struct {
 	proven bool // gloo retired it on a rank which then got through other work
 }
 
-// worldPurpose is what PyTorch calls the group of all ranks.
-const worldPurpose = "default_pg"
-
 // gatheredRanks returns the number of ranks that an all-gather's sizes imply, or 0.
 func gatheredRanks(s *evidence.Shape) int {
 	in, out := elements(s.Inputs), elements(s.Outputs)
@@ -173,7 +170,7 @@ func (v *view) newGroup(d *evidence.Group) *group {
 // inferMembers completes a group whose members are known only by their records.
 func (v *view) inferMembers(g *group) {
 	g.members = distinct(g.members)
-	if g.purpose == worldPurpose || (v.sized && g.size == len(v.ranks)) {
+	if g.purpose == evidence.WorldPurpose || (v.sized && g.size == len(v.ranks)) {
 		g.members = v.where(func(*rank) bool { return true })
 		g.order = g.members
 	}

@@ -146,13 +146,13 @@ func (v *view) countRanks(records []*evidence.Rank) int {
 				size, seen[&g.Members[0]] = max(size, slices.Max(g.Members)+1), true
 			}
 			size = max(size, g.Size)
-			v.sized = v.sized || (g.Purpose == worldPurpose && max(g.Size, len(g.Members)) > 0)
+			v.sized = v.sized || (g.Purpose == evidence.WorldPurpose && max(g.Size, len(g.Members)) > 0)
 		}
 		if record.Origin != evidence.GlooDump {
 			continue
 		}
 		for i := range record.Calls {
-			if c := &record.Calls[i]; c.Shape.Op == "all_gather" && c.Group.Purpose == worldPurpose {
+			if c := &record.Calls[i]; c.Shape.Op == "all_gather" && c.Group.Purpose == evidence.WorldPurpose {
 				n := gatheredRanks(c.Shape)
 				size, v.sized = max(size, n), v.sized || n > 0
 				break

@@ -53,7 +53,7 @@ func rounded(d time.Duration) time.Duration {
 
 func (g *group) label() string {
 	label := "group " + g.name
-	if g.purpose == worldPurpose {
+	if g.purpose == evidence.WorldPurpose {
 		label = "the default group"
 	} else if g.purpose != "" && g.purpose != g.name {
 		label += " (" + g.purpose + ")"

@@ -65,6 +65,9 @@ type Rank struct {
 	Stopped bool  // by a signal or a debugger
 }
 
+// WorldPurpose is what PyTorch calls the group of all ranks.
+const WorldPurpose = "default_pg"
+
 // A Group is a communicator as one rank describes it.
 type Group struct {
 	Name    string // the same on all members; groups that were split off together may share it

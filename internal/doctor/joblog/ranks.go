@@ -15,9 +15,7 @@ import (
 func (q *inquest) ranks() (ranks []*evidence.Rank) {
 	groups, reported := q.communicators(), q.reportedCalls()
 	for rank := range reported {
-		if q.places[rank] == nil {
-			q.places[rank] = &place{}
-		}
+		q.places[rank] = cmp.Or(q.places[rank], &place{})
 	}
 	for rank := 0; q.succeeded && rank < q.size; rank++ {
 		q.places[rank] = cmp.Or(q.places[rank], &place{})
@@ -76,7 +74,7 @@ func (q *inquest) keepLastGroups(superseded func(rank, id int) bool) {
 	latest, world, remade := map[name]int{}, map[int]int{}, false
 	for _, r := range q.reports {
 		latest[name{r.global, r.group}] = max(latest[name{r.global, r.group}], r.id)
-		if r.purpose == "default_pg" {
+		if r.purpose == evidence.WorldPurpose {
 			world[r.global], remade = max(world[r.global], r.id), remade || r.id > 0
 		}
 	}
@@ -151,7 +149,7 @@ func (q *inquest) reportedGroups() map[string]*evidence.Group {
 		if groups[r.group] == nil {
 			groups[r.group] = &evidence.Group{Name: r.group, Purpose: r.purpose}
 		}
-		if r.purpose == "default_pg" {
+		if r.purpose == evidence.WorldPurpose {
 			worlds[r.group] = true
 		}
 	}

@@ -3,6 +3,8 @@ package joblog
 import (
 	"bytes"
 	"strings"
+
+	"github.com/tutti/tutti/internal/doctor/evidence"
 )
 
 // torchNotes is what a log says through PyTorch's own lines.
@@ -59,7 +61,7 @@ func (l *log) report(at int, belongs func(*report) bool) *report {
 	const mostReports = 64 // of a voice
 	w, start := l.writer(at, false)
 	group, purpose, id, groupRank := readGroup(l.text[max(start, at-reach):at])
-	if w.rank == none && purpose == "default_pg" {
+	if w.rank == none && purpose == evidence.WorldPurpose {
 		w.rank = groupRank
 	}
 	v := l.voice(w)

@@ -77,12 +77,13 @@ func (a *Alignment) keepLastGeneration(histories []*history, behind map[*history
 			late, laggard = append(late, h.Rank.Number), h
 		}
 	}
-	a.doubtClocks(current)
+	ahead := leaders(current)
+	a.doubtClocks(current, ahead)
 	// What a rank is still in may be why it has not come, unless the others do without it.
 	keepPrevious := len(late) > 0 && !slices.ContainsFunc(current, (*history).underWay)
 	if keepPrevious { // and all mean the same generation by that
 		keepPrevious = !slices.ContainsFunc(histories, func(h *history) bool {
-			return behind[h] && !h.Rank.Cut && (h.lags(laggard) || laggard.lags(h) || skipped(h, current))
+			return behind[h] && !h.Rank.Cut && (h.lags(laggard) || laggard.lags(h) || skipped(h, ahead))
 		})
 	}
 	aside, wrapped := 0, false
@@ -108,16 +109,18 @@ func (a *Alignment) keepLastGeneration(histories []*history, behind map[*history
 		a.note("The job called init_process_group more than once. The %d calls in groups that it had destroyed were set aside.", aside)
 	}
 	if len(late) > 0 {
-		doubt := map[bool]string{true: " Since rings have wrapped, that rests on the hosts' clocks."}[wrapped]
+		doubt := ""
+		if wrapped {
+			doubt = " Since rings have wrapped, that rests on the hosts' clocks."
+		}
 		a.note("The calls of %.80s end before the others' last init_process_group.%s", fault.Ranks(late), doubt)
 	}
 	return current
 }
 
 // doubtClocks tells of ranks that only their counters place in the latest generation.
-func (a *Alignment) doubtClocks(current []*history) {
+func (a *Alignment) doubtClocks(current, ahead []*history) {
 	var early []int
-	ahead := leaders(current)
 	for _, h := range current {
 		_, lastNs := h.last().span()
 		if h.Rank.Wrapped && slices.ContainsFunc(ahead, func(leader *history) bool { return leader.restarted() && lastNs < leader.beganNs() }) {
@@ -130,9 +133,9 @@ func (a *Alignment) doubtClocks(current []*history) {
 	}
 }
 
-// skipped reports whether other ranks are more than one generation ahead of h.
-func skipped(h *history, current []*history) bool {
-	return slices.ContainsFunc(leaders(current), func(leader *history) bool {
+// skipped reports whether a leader is more than one generation ahead of h.
+func skipped(h *history, ahead []*history) bool {
+	return slices.ContainsFunc(ahead, func(leader *history) bool {
 		n := len(leader.generations)
 		return n > 2 && h.lags(&history{Dump: leader.Dump, generations: leader.generations[:n-1]})
 	})

@@ -13,9 +13,6 @@ import (
 // MaxRanks bounds the number of a rank.
 const MaxRanks = 1 << 20
 
-// worldPurpose is what PyTorch calls the group of all ranks.
-const worldPurpose = "default_pg"
-
 // A group is a process group that has entries in a dump.
 type group struct {
 	*evidence.Group
@@ -50,7 +47,7 @@ func (r *Reader) readGroups(dump *Dump, config tree.Value) error {
 		r.described[g.Name], dump.Rank.Groups = g, append(dump.Rank.Groups, g)
 		if len(members) > 0 {
 			g.Members, g.Size = members, len(members)
-			if g.Purpose == worldPurpose {
+			if g.Purpose == evidence.WorldPurpose {
 				dump.World = slices.Max(members) + 1
 			}
 		}

@@ -3,6 +3,8 @@ package torchdump
 import (
 	"slices"
 	"strconv"
+
+	"github.com/tutti/tutti/internal/doctor/evidence"
 )
 
 // A generation is the groups that a process made between an init_process_group and the next, by id.
@@ -10,7 +12,7 @@ type generation []*group
 
 // world returns its default group, or nil if that has no entries.
 func (gen generation) world() *group {
-	if gen[0].Purpose != worldPurpose {
+	if gen[0].Purpose != evidence.WorldPurpose {
 		return nil
 	}
 	return gen[0]
@@ -52,11 +54,11 @@ func (d *Dump) generations() (list []generation) {
 		if err != nil { // a hash of the members
 			continue
 		}
-		if number <= previous || g.Purpose == worldPurpose {
+		if number <= previous || g.Purpose == evidence.WorldPurpose {
 			fell = i
 		}
 		at, seen := seenAt[number]
-		if (seen && at >= start || g.Purpose == worldPurpose) && fell > start && breaks[fell] {
+		if (seen && at >= start || g.Purpose == evidence.WorldPurpose) && fell > start && breaks[fell] {
 			list, start = append(list, d.groups[start:fell]), fell
 		}
 		previous, seenAt[number] = number, i
@@ -113,14 +115,19 @@ func (h *history) closed(calls int64) int {
 	return len(ids)
 }
 
+// keepsUpWith reports whether both rings are whole, and h has as many generations as the other.
+func (h *history) keepsUpWith(other *history) bool {
+	return !h.Rank.Wrapped && !other.Rank.Wrapped && len(h.generations) >= len(other.generations)
+}
+
 // lags reports whether h ends in an earlier generation than another. Ids differ between ranks that are
 // in different numbers of groups, a rank may have made no call in some generation, and the hosts'
 // clocks may differ, so none of these decides alone.
 func (h *history) lags(other *history) bool {
-	whole := !h.Rank.Wrapped && !other.Rank.Wrapped
-	if whole && len(h.generations) >= len(other.generations) {
+	if h.keepsUpWith(other) {
 		return false
 	}
+	whole := !h.Rank.Wrapped && !other.Rank.Wrapped
 	id, calls := h.lead(0)
 	otherID, otherCalls := other.lead(0)
 	_, callsBefore := other.lead(1)
@@ -157,8 +164,7 @@ func (h *history) mayHaveSlowClock(other *history) bool {
 func (h *history) divide(other *history) {
 	_, calls := h.lead(0)
 	_, callsBefore := other.lead(1)
-	whole := !h.Rank.Wrapped && !other.Rank.Wrapped
-	if !other.restarted() || calls >= 0 && callsBefore >= 0 && calls != callsBefore || whole && len(h.generations) >= len(other.generations) {
+	if !other.restarted() || calls >= 0 && callsBefore >= 0 && calls != callsBefore || h.keepsUpWith(other) {
 		return
 	}
 	gen, beganNs := h.last(), other.beganNs()
